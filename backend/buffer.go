@@ -1,0 +1,71 @@
+package backend
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+)
+
+// A Buffer is reference-counted memory behind one or more tensors. It starts with one holder,
+// and the last Release frees it. Retain and Release do nothing on a nil Buffer.
+type Buffer struct {
+	holders atomic.Int32
+	data    []byte
+	pool    *sync.Pool
+	free    func()
+}
+
+const (
+	smallestClass = 6  // Go aligns an allocation whose size is a power of two from 64 to 64.
+	largestClass  = 26 // Rounding up anything larger would waste too much.
+)
+
+var pools [largestClass + 1]sync.Pool
+
+// NewBuffer returns size bytes of unspecified content from a pool, aligned to 64 bytes.
+func NewBuffer(size int) *Buffer {
+	class := max(bits.Len(uint(max(size, 1)-1)), smallestClass)
+	if class > largestClass {
+		return WrapBuffer(make([]byte, size), nil)
+	}
+	b, ok := pools[class].Get().(*Buffer)
+	if !ok {
+		b = &Buffer{data: make([]byte, 1<<class), pool: &pools[class]}
+	}
+	b.data = b.data[:size]
+	b.holders.Store(1)
+	return b
+}
+
+// WrapBuffer counts the holders of memory from elsewhere, and calls free after the last.
+func WrapBuffer(data []byte, free func()) *Buffer {
+	b := &Buffer{data: data, free: free}
+	b.holders.Store(1)
+	return b
+}
+
+// Bytes returns the memory.
+func (b *Buffer) Bytes() []byte { return b.data }
+
+// Retain adds a holder.
+func (b *Buffer) Retain() {
+	if b != nil && b.holders.Add(1) <= 1 {
+		panic("backend: Retain of a freed buffer")
+	}
+}
+
+// Release removes a holder.
+func (b *Buffer) Release() {
+	if b == nil {
+		return
+	}
+	switch left := b.holders.Add(-1); {
+	case left < 0:
+		panic("backend: Release of a freed buffer")
+	case left > 0:
+	case b.pool != nil:
+		b.pool.Put(b)
+	case b.free != nil:
+		b.free()
+	}
+}
