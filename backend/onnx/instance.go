@@ -1,0 +1,200 @@
+package onnx
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
+	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
+)
+
+// An instance is one more batch that may be in flight. The weights are the device's.
+type instance struct {
+	layout   *layout
+	sessions []session
+	runs     []prometheus.Counter // For each session.
+	series   *series
+	turn     *cores.Turn // Nil on a GPU.
+
+	running   sync.Mutex // Held while the runner is in use, so that Finalize cannot free it.
+	runner    *ort.Runner
+	finalized atomic.Bool
+
+	// These are kept between batches to save allocations.
+	live    []*backend.Request
+	inputs  []backend.Tensor
+	outputs []*output
+}
+
+var errUnloaded = backend.Errorf(backend.Unavailable, "%w", ort.ErrClosed)
+
+func (in *instance) Execute(batch []*backend.Request) {
+	live := in.live[:0]
+	for _, r := range batch {
+		if r.Context.Err() != nil {
+			r.Fail(context.Cause(r.Context))
+		} else {
+			live = append(live, r)
+		}
+	}
+	for rest := live; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && in.layout.fits(rest[0], rest[n]) {
+			n++
+		}
+		in.answer(rest[:n])
+		rest = rest[n:]
+	}
+	clear(live)
+	in.live = live
+}
+
+// answer ends requests that fit together. If their run fails, it tries each half, so that only
+// those at fault fail, each with the error that it would get alone.
+func (in *instance) answer(batch []*backend.Request) {
+	switch err := in.attempt(batch); {
+	case err == nil:
+	case len(batch) > 1 && !in.finalized.Load() && slices.ContainsFunc(batch, isWanted):
+		in.series.retries.Inc()
+		in.answer(batch[:len(batch)/2])
+		in.answer(batch[len(batch)/2:])
+	default:
+		for _, r := range batch {
+			r.Fail(cmp.Or(context.Cause(r.Context), err))
+		}
+	}
+}
+
+func isWanted(r *backend.Request) bool { return r.Context.Err() == nil }
+
+// attempt either answers every request or returns an error.
+func (in *instance) attempt(batch []*backend.Request) (err error) {
+	in.inputs, err = in.layout.merge(in.inputs[:0], batch)
+	in.outputs = in.layout.wanted(in.outputs[:0], batch)
+	results := make([]backend.Tensor, len(in.outputs))
+	for i, o := range in.outputs {
+		results[i].Name = o.name
+	}
+	if err == nil {
+		err = in.run(batch, results)
+	}
+	backend.Release(in.inputs)
+	clear(in.inputs)
+	if err != nil {
+		return err
+	}
+	// A receiver may keep and change its slice, so the results' holds are given up from a copy.
+	in.inputs = append(in.inputs[:0], results...)
+	defer func() {
+		backend.Release(in.inputs)
+		clear(in.inputs)
+	}()
+	parts, err := in.layout.split(results, in.outputs, batch)
+	if err != nil {
+		return err
+	}
+	for i, r := range batch {
+		end := (i + 1) * len(results)
+		r.Reply(parts[i*len(results) : end : end]...)
+	}
+	return nil
+}
+
+// run fills in the results for in.inputs, when the cores allow and with the threads that suit.
+func (in *instance) run(batch []*backend.Request, results []backend.Tensor) error {
+	chosen, heavy, arrival := 0, true, time.Now()
+	start := arrival
+	if in.turn != nil {
+		size := 0
+		for i := range in.inputs {
+			size += len(in.inputs[i].Data)
+		}
+		if in.turn.Begin(size) {
+			chosen = 1
+		}
+		if heavy = !in.turn.Light(); heavy {
+			start = time.Now()
+			in.series.wait.Add(start.Sub(arrival).Seconds())
+		}
+	}
+	var took time.Duration
+	if in.turn != nil {
+		defer func() { in.series.cost.Set(in.turn.End(took).Seconds()) }()
+	}
+	in.running.Lock()
+	defer in.running.Unlock()
+	if in.finalized.Load() {
+		return errUnloaded
+	}
+	if heavy {
+		defer in.interruptWhenCancelled(batch)()
+	}
+	err := in.runner.Run(in.sessions[chosen].Session, in.inputs, results)
+	end := time.Now()
+	in.runs[chosen].Inc()
+	for _, r := range batch {
+		r.ComputeStart, r.ComputeEnd = start, end
+	}
+	switch {
+	case err == nil:
+		took = end.Sub(start)
+	case in.finalized.Load():
+		return errUnloaded
+	}
+	return err
+}
+
+// interruptWhenCancelled stops the run once nobody waits for it, until stop is called.
+func (in *instance) interruptWhenCancelled(batch []*backend.Request) (stop func()) {
+	var (
+		mu      sync.Mutex // Guards the variables below.
+		waiting = len(batch)
+		stopped bool
+	)
+	cancelled := func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if waiting--; waiting == 0 && !stopped {
+			in.runner.Interrupt()
+		}
+	}
+	watches := make([]func() bool, len(batch))
+	for i, r := range batch {
+		watches[i] = context.AfterFunc(r.Context, cancelled)
+	}
+	return func() {
+		for _, unwatch := range watches {
+			unwatch()
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if stopped = true; waiting == 0 {
+			in.runner.Resume()
+		}
+	}
+}
+
+// Finalize interrupts any run. One long operator can outlast the context, and is then left to end.
+func (in *instance) Finalize(ctx context.Context) error {
+	in.finalized.Store(true)
+	in.runner.Interrupt()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		in.running.Lock()
+		defer in.running.Unlock()
+		in.runner.Close()
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package ort
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	binding "github.com/yalue/onnxruntime_go"
+
+	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
+)
+
+// Level says how far the graph is optimized. The zero value is all the way.
+type Level int
+
+// The levels of optimization.
+const (
+	LevelAll Level = iota
+	LevelExtended
+	LevelBasic
+	LevelNone
+)
+
+var levels = [...]binding.GraphOptimizationLevel{
+	LevelAll:      binding.GraphOptimizationLevelEnableAll,
+	LevelExtended: binding.GraphOptimizationLevelEnableExtended,
+	LevelBasic:    binding.GraphOptimizationLevelEnableBasic,
+	LevelNone:     binding.GraphOptimizationLevelDisableAll,
+}
+
+// Options configure a session.
+type Options struct {
+	Level Level
+	// Threads work inside one operator. BranchThreads, unless zero, run operators side by side.
+	Threads, BranchThreads int
+	NoArena, NoPattern     bool
+	// Entries are ONNX Runtime's session configuration entries.
+	Entries map[string]string
+	// OpLibraries are shared libraries of custom operators.
+	OpLibraries []string
+	// CUDA, unless nil, selects the CUDA provider with these options.
+	CUDA map[string]string
+}
+
+// A Session is a loaded model. It may run on any number of Runners at once.
+type Session struct {
+	session *binding.DynamicAdvancedSession
+	handle  unsafe.Pointer
+
+	mu     sync.Mutex // Guards the fields below.
+	runs   int
+	closed bool
+}
+
+// ErrClosed is the result of a run on a closed session.
+var ErrClosed = errors.New("the model has been unloaded")
+
+// NewSession loads the model at path.
+func NewSession(path string, o Options) (*Session, error) {
+	options, err := o.build()
+	if err != nil {
+		return nil, err
+	}
+	defer options.Destroy()
+	session, err := binding.NewDynamicAdvancedSession(path, nil, nil, options)
+	if cause := errors.Unwrap(err); cause != nil {
+		err = cause // The binding's own words add nothing.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", err)
+	}
+	return &Session{session: session, handle: handleOf(session)}, nil
+}
+
+func (o Options) build() (*binding.SessionOptions, error) {
+	options, err := binding.NewSessionOptions()
+	if err != nil {
+		return nil, err
+	}
+	errs := []error{
+		options.SetLogSeverityLevel(binding.LoggingLevelFatal),
+		options.SetGraphOptimizationLevel(levels[o.Level]),
+		options.SetIntraOpNumThreads(o.Threads),
+		options.SetCpuMemArena(!o.NoArena),
+		options.SetMemPattern(!o.NoPattern),
+	}
+	if o.BranchThreads > 0 {
+		errs = append(errs, options.SetExecutionMode(binding.ExecutionModeParallel), options.SetInterOpNumThreads(o.BranchThreads))
+	}
+	for key, value := range o.Entries {
+		errs = append(errs, options.AddSessionConfigEntry(key, value))
+	}
+	for _, library := range o.OpLibraries {
+		if err := options.RegisterCustomOpsLibrary(library); err != nil {
+			errs = append(errs, fmt.Errorf("cannot load the op_library_filename %q: %w", library, err))
+		}
+	}
+	if o.CUDA != nil {
+		errs = append(errs, appendCUDA(options, o.CUDA))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, errors.Join(err, options.Destroy())
+	}
+	return options, nil
+}
+
+func appendCUDA(options *binding.SessionOptions, settings map[string]string) error {
+	cuda, err := binding.NewCUDAProviderOptions()
+	if err != nil {
+		return err
+	}
+	defer cuda.Destroy()
+	if err := cuda.Update(settings); err != nil {
+		return err
+	}
+	return options.AppendExecutionProviderCUDA(cuda)
+}
+
+// Close frees the session once its runs have ended, without waiting for them. Outputs stay valid.
+func (s *Session) Close() { s.change(0, true) }
+
+// change counts runs in and out, frees the session when it is due, and reports whether it was open.
+func (s *Session) change(runs int, closing bool) bool {
+	s.mu.Lock()
+	if s.closed && runs >= 0 {
+		s.mu.Unlock()
+		return false
+	}
+	s.runs += runs
+	s.closed = s.closed || closing
+	due := s.closed && s.runs == 0
+	s.mu.Unlock()
+	if due {
+		_ = s.session.Destroy() // It never fails.
+	}
+	return true
+}
+
+// Inspect loads a model only to learn its signature as ONNX Runtime infers it. That costs as much
+// as a session, omits optional inputs, and does not tell a scalar from a tensor of unknown rank.
+func Inspect(path string, opLibraries []string) (*signature.Signature, error) {
+	options, err := Options{Level: LevelNone, Threads: 1, OpLibraries: opLibraries}.build()
+	if err != nil {
+		return nil, err
+	}
+	defer options.Destroy()
+	inputs, outputs, err := binding.GetInputOutputInfoWithOptions(path, options)
+	if err != nil {
+		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", err)
+	}
+	return &signature.Signature{Inputs: values(inputs), Outputs: values(outputs)}, nil
+}
+
+func values(infos []binding.InputOutputInfo) []signature.Value {
+	found := make([]signature.Value, len(infos))
+	for i, info := range infos {
+		found[i] = signature.Value{Name: info.Name, Shape: append([]int64{}, info.Dimensions...)}
+		if info.OrtValueType == binding.ONNXTypeTensor {
+			found[i].Type = signature.DataType(uint64(info.DataType))
+		}
+		if found[i].Type == 0 {
+			found[i].Unservable = "not a tensor of one of the protocol's datatypes"
+		}
+	}
+	return found
+}
