@@ -1,0 +1,187 @@
+package python
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nerite-server/nerite/backend"
+)
+
+// An innerCall is a request that a worker makes of another model. It is that request's Sender.
+type innerCall struct {
+	worker *worker
+	id     uint64
+	flags  uint16
+	// The call is cancelled when all of these requests are. There may be none.
+	first, count uint64
+	ctx          context.Context
+	cancel       context.CancelFunc
+	// For a stream, what the worker has not taken yet.
+	unread   atomic.Int64
+	credited chan struct{}
+}
+
+func (w *worker) infer(f *frame) {
+	given := f.fields
+	if given == nil {
+		given = &fields{}
+	}
+	request := &backend.Request{
+		ID: f.names[0], Inputs: f.tensors, Outputs: f.names[2:], Parameters: backend.Parameters(given.Parameters),
+		Timeout: time.Duration(min(given.Timeout, math.MaxInt64/1000)) * time.Microsecond,
+		Sequence: backend.Sequence{
+			ID:    backend.SequenceID{Number: given.Sequence, Text: given.SequenceText},
+			Start: f.flags&flagStart != 0, End: f.flags&flagEnd != 0,
+		},
+		HoldsCaller: f.flags&flagHolds != 0,
+	}
+	// A cancelled request must still be able to end the sequences that it has begun.
+	call := w.newInner(f, request.Sequence.ID == backend.SequenceID{})
+	request.Context, request.Sender = call.ctx, call
+
+	host, model := w.owner.Load().host, f.names[1]
+	if f.flags&flagStream == 0 {
+		// If there is no such model, Infer says so.
+		if config, _ := host.Config(model, given.version()); config.GetModelTransactionPolicy().GetDecoupled() {
+			request.Fail(backend.Errorf(backend.Unsupported, "model %q is decoupled: call it with decoupled=True", model))
+			return
+		}
+	}
+	if err := host.Infer(model, given.version(), request); err != nil {
+		request.Fail(err)
+	}
+}
+
+func (w *worker) newInner(f *frame, follows bool) *innerCall {
+	call := &innerCall{worker: w, id: f.id, flags: f.flags}
+	if follows {
+		call.first, call.count = f.first, f.count
+	}
+	if f.flags&flagStream != 0 {
+		call.credited = make(chan struct{}, 1)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// A request's context also ends when it is answered, which must not cancel what it has started.
+	parent := context.Background()
+	if x := w.requests[f.first]; x != nil {
+		parent = context.WithoutCancel(x.request.Context)
+	}
+	call.ctx, call.cancel = context.WithCancel(parent)
+	if w.orphaned(call) {
+		call.cancel()
+	}
+	w.inner[f.id] = call
+	return call
+}
+
+// orphaned reports whether every request that the call serves is cancelled. It needs w.mu.
+func (w *worker) orphaned(call *innerCall) bool {
+	for i := range call.count {
+		if x := w.requests[call.first+i]; x == nil || !x.cancelled {
+			return false
+		}
+	}
+	return call.count > 0
+}
+
+func (w *worker) steerInner(f *frame) {
+	w.mu.Lock()
+	call := w.inner[f.id]
+	w.mu.Unlock()
+	switch {
+	case call == nil:
+	case f.kind == kindCancel:
+		call.cancel()
+	default:
+		call.unread.Add(-int64(f.count))
+		select {
+		case call.credited <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *worker) cancelInner() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, call := range w.inner {
+		call.cancel()
+	}
+}
+
+func (c *innerCall) Send(response backend.Response) {
+	w := c.worker
+	for !response.Final && c.unread.Load() > callWindow {
+		select {
+		case <-c.credited:
+		case <-c.ctx.Done():
+			return
+		}
+	}
+	f := frame{kind: kindResponse, id: c.id, tensors: response.Outputs}
+	if response.Err != nil || len(response.Parameters) > 0 {
+		f.fields = &fields{Parameters: parameters(response.Parameters), Error: failureOf(response.Err)}
+	}
+	if response.Final || c.flags&flagStream == 0 {
+		f.flags = flagFinal
+		defer c.cancel()
+		w.mu.Lock()
+		_, open := w.inner[c.id]
+		delete(w.inner, c.id)
+		w.mu.Unlock()
+		if !open {
+			return
+		}
+	}
+	if c.flags&flagDirect != 0 {
+		w.work.answer(&f)
+	} else {
+		c.unread.Add(int64(w.control.post(&f) + overhead))
+	}
+}
+
+// serve answers a worker's call, on a goroutine of its own as a load can take long.
+func (w *worker) serve(f *frame) {
+	id, given, via := f.id, f.fields, w.control
+	if f.flags&flagDirect != 0 {
+		via = w.work
+	}
+	var files map[string][]byte
+	for _, file := range f.tensors {
+		if files == nil {
+			files = map[string][]byte{}
+		}
+		files[strings.TrimPrefix(file.Name, "file:")] = bytes.Clone(file.Data)
+	}
+	w.running.Go(func() {
+		result, err := w.perform(given, files)
+		via.post(&frame{kind: kindReply, id: id, fields: &fields{Result: marshal(result), Error: failureOf(err)}})
+	})
+}
+
+func (w *worker) perform(call *fields, files map[string][]byte) (any, error) {
+	host, metrics := w.owner.Load().host, w.model.metrics
+	switch call.Method {
+	case "load":
+		return nil, host.Load(w.alive, call.Model, backend.Override{Config: call.Config, Files: files})
+	case "unload":
+		return nil, host.Unload(w.alive, call.Model, call.Dependents)
+	case "ready":
+		return host.Ready(w.alive, call.Model, call.version()), nil
+	case "family":
+		return nil, metrics.declare(call.Name, call.Help, call.Kind)
+	case "series":
+		return metrics.open(call.Name, call.Labels, call.Buckets)
+	case "value":
+		return formatFloat(metrics.value(call.Handle)), nil
+	case "trace":
+		return "", nil
+	}
+	return nil, fmt.Errorf("the server has no method %q", call.Method)
+}

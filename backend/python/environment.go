@@ -1,0 +1,127 @@
+package python
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+)
+
+// FindInterpreter returns the Python that the flag names: an executable, a command or an
+// environment's folder. For an empty flag it returns that of the active virtual or conda
+// environment, else of nerite-env beside this program, else python3, else "".
+func FindInterpreter(flag string) (string, error) {
+	if flag != "" {
+		found := interpreterIn(flag)
+		if found == "" {
+			found = lookPath(flag)
+		}
+		if found == "" {
+			return "", fmt.Errorf("%q is neither a Python executable nor a folder with bin/python", flag)
+		}
+		return found, nil
+	}
+	folders := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
+	if program, err := os.Executable(); err == nil {
+		folders = append(folders, filepath.Join(filepath.Dir(program), "nerite-env"))
+	}
+	for _, folder := range folders {
+		if found := interpreterIn(folder); found != "" {
+			return found, nil
+		}
+	}
+	return lookPath("python3"), nil
+}
+
+func interpreterIn(folder string) string {
+	for _, name := range []string{"python", "python3"} {
+		if found := lookPath(filepath.Join(folder, "bin", name)); folder != "" && found != "" {
+			return found
+		}
+	}
+	return ""
+}
+
+// lookPath leaves links alone, because a virtual environment is known by the path of its link.
+func lookPath(name string) string {
+	found, err := exec.LookPath(name)
+	if err == nil {
+		found, err = filepath.Abs(found)
+	}
+	if err != nil {
+		return ""
+	}
+	return found
+}
+
+// An environment is how a model's interpreter is started.
+type environment struct {
+	interpreter string
+	// root is the folder of an environment that the model named, and archive where that came from.
+	root    string
+	archive *archive
+}
+
+// environment returns the one in a folder or an archive, or for "" the server's.
+func (b *pythonBackend) environment(ctx context.Context, path string, log *zap.Logger) (*environment, error) {
+	if path == "" {
+		if b.options.Interpreter == "" {
+			return nil, errors.New("this model needs Python 3.10 or later, and none was found: name one with --python")
+		}
+		return &environment{interpreter: b.options.Interpreter}, nil
+	}
+	root, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(root)
+	if err != nil {
+		return nil, fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)
+	}
+	env := &environment{root: root}
+	if !info.IsDir() {
+		if env.archive, err = b.archives.acquire(ctx, root, info, log); err != nil {
+			return nil, err
+		}
+		env.root = env.archive.scratch.dir
+	}
+	if env.interpreter = interpreterIn(env.root); env.interpreter == "" {
+		b.archives.release(env.archive)
+		return nil, fmt.Errorf("%s has no bin/python that can be run", path)
+	}
+	return env, nil
+}
+
+// activateScript runs an environment's own set-up, in which packages and users export variables.
+// A virtual environment's script holds the path that it was made at, so PATH is set afterwards.
+const activateScript = `nerite_root=$1; shift; nerite_command=("$@"); set --
+if [ -f "$nerite_root/bin/activate" ]; then . "$nerite_root/bin/activate"
+else for script in "$nerite_root"/etc/conda/activate.d/*.sh; do [ -f "$script" ] && . "$script"; done; fi
+PATH=$nerite_root/bin:$PATH exec "${nerite_command[@]}"`
+
+func (e *environment) command(args []string) *exec.Cmd {
+	cmd := exec.Command(e.interpreter, args...)
+	cmd.Env = append([]string{"PYTHONIOENCODING=utf-8:backslashreplace"}, os.Environ()...)
+	if e.root == "" {
+		return cmd
+	}
+	variables := slices.DeleteFunc(cmd.Env, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return name == "PYTHONHOME" || name == "VIRTUAL_ENV" || name == "CONDA_PREFIX"
+	})
+	prefix := "CONDA_PREFIX="
+	if _, err := os.Stat(filepath.Join(e.root, "pyvenv.cfg")); err == nil {
+		prefix = "VIRTUAL_ENV="
+	}
+	if bash := lookPath("bash"); bash != "" {
+		cmd = exec.Command(bash, append([]string{"-c", activateScript, "bash", e.root, e.interpreter}, args...)...)
+	}
+	cmd.Env = append(variables, prefix+e.root, "PYTHONNOUSERSITE=1")
+	return cmd
+}

@@ -1,0 +1,105 @@
+// Package python runs Triton's Python models and MLServer's runtimes. Each instance is a worker
+// process of any CPython from 3.10, which is restarted when it dies.
+package python
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/nerite-server/nerite/backend"
+)
+
+// Options configures the backend.
+type Options struct {
+	// Interpreter runs the models that name no environment of their own. See FindInterpreter.
+	Interpreter string
+	// Settings are the keys and values of --backend-config=python,KEY=VALUE.
+	Settings map[string]string
+	// DebugModel names a model that gets the terminal, for breakpoint(), and has no time limits.
+	DebugModel string
+	// Log may be nil.
+	Log *zap.Logger
+}
+
+type pythonBackend struct {
+	options                    Options
+	startLimit, executionLimit time.Duration
+	archives                   archives
+	metrics                    customMetrics
+	restarts                   *prometheus.CounterVec
+
+	mu         sync.Mutex // Guards registries.
+	registries []prometheus.Registerer
+}
+
+// New returns the backend. It starts no process before a model is opened.
+func New(options Options) (backend.Backend, error) {
+	if options.Log == nil {
+		options.Log = zap.NewNop()
+	}
+	b := &pythonBackend{
+		options:  options,
+		archives: archives{unpacked: map[archiveID]*archive{}},
+		metrics:  customMetrics{families: map[string]*family{}},
+		restarts: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "nerite_worker_restarts_total", Help: "Number of times that a Python worker was started anew",
+		}, []string{"model", "version"}),
+	}
+	for _, key := range slices.Sorted(maps.Keys(options.Settings)) {
+		if err := b.apply(key, options.Settings[key]); err != nil {
+			return nil, fmt.Errorf("--backend-config=python,%s: %w", key, err)
+		}
+	}
+	return b, nil
+}
+
+func (b *pythonBackend) apply(key, value string) (err error) {
+	switch key {
+	case "execution-timeout-seconds":
+		b.executionLimit, err = parseSeconds(value)
+	case "stub-timeout-seconds":
+		b.startLimit, err = parseSeconds(value)
+	case "shm-default-byte-size", "shm-growth-byte-size", "shm-region-prefix-name", "shm_message_queue_size",
+		"thread-pool-size":
+		b.options.Log.Warn("this Python backend setting has no effect: workers use no shared memory or thread pool",
+			zap.String("setting", key))
+	default:
+		err = errors.New("no such setting; expected execution-timeout-seconds or stub-timeout-seconds")
+	}
+	return err
+}
+
+func parseSeconds(text string) (time.Duration, error) {
+	seconds, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(seconds >= 0 && seconds <= 1e9) {
+		return 0, fmt.Errorf("%q is not a number of seconds, such as 30 or 0.5", text)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
+
+func (b *pythonBackend) Info() backend.Info {
+	return backend.Info{Name: "python", ModelFile: "model.py"}
+}
+
+// export adds the backend's metrics to a registry, once.
+func (b *pythonBackend) export(registry prometheus.Registerer) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if slices.Contains(b.registries, registry) {
+		return nil
+	}
+	if err := registry.Register(b.restarts); err != nil {
+		return err
+	}
+	b.registries = append(b.registries, registry)
+	return registry.Register(&b.metrics)
+}

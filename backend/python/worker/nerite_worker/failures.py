@@ -1,0 +1,45 @@
+"""Puts exceptions into words. It works without NumPy, whose absence it may have to explain."""
+
+import importlib.util
+import os
+import shlex
+import sys
+import traceback
+
+OURS = os.path.dirname(os.path.dirname(__file__)), "<frozen importlib", *importlib.__path__
+PACKAGES = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+
+
+def summary(error: BaseException) -> str:
+    """Returns the exception's type and message, with the remedy for a missing module."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    text = text.replace("triton_python_backend_utils._errors.", "", 1)
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return text
+    if "." in error.name:  # The package is there, and lacks a part.
+        return f"{text} in {sys.executable}"
+    python = shlex.quote(sys.executable)
+    command = f"{python} -m pip install {PACKAGES.get(error.name, error.name.replace('_', '-'))}"
+    if importlib.util.find_spec("pip") is None:
+        command = f"{python} -m ensurepip && {command}"
+    return f"{text} in {sys.executable}. Install it with: {command}"
+
+
+def report(error: BaseException) -> str:
+    """Returns the summary, followed by the traceback through the model's code."""
+    trace = traceback.TracebackException.from_exception(error)
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(OURS)]
+    if not trace.stack:
+        return summary(error)
+    return f"{summary(error)}\n{''.join(trace.format()).rstrip()}"
+
+
+def skip_breakpoint(*args: object, **options: object) -> None:
+    print("breakpoint() is skipped: start the server with --debug-model", file=sys.stderr)

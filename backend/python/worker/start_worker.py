@@ -1,0 +1,52 @@
+"""Starts a worker: start_worker.py ADAPTER MODEL_FILE REPOSITORY [debug].
+
+The server's requests arrive on descriptor 3 and its interruptions on 4. Answers leave on 5.
+"""
+
+import faulthandler
+import importlib.machinery
+import os
+import signal
+import sys
+
+
+def keep_bytecode_out_of(repository: str) -> None:
+    """Lets Python cache its libraries as usual, which makes the next start much faster."""
+    if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        return
+    folders = repository, os.path.realpath(repository), os.path.dirname(__file__)
+    protected = tuple(os.path.join(folder, "") for folder in folders)
+    loader = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def set_data(self: importlib.machinery.SourceFileLoader, path: str, data: bytes) -> None:
+        if not os.path.abspath(path).startswith(protected):
+            write(self, path, data)
+
+    loader.set_data = lambda self, path, data, **_: set_data(self, path, data)  # type: ignore
+    sys.dont_write_bytecode = False
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # For the model's own subprocesses.
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}; 3.10 or later is needed")
+    adapter, model_file, repository, *debug = sys.argv[1:]
+    del sys.argv[1:]  # Some models parse the command line.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # The server asks where a worker hangs.
+    keep_bytecode_out_of(repository)
+
+    from nerite_worker import failures
+
+    if not debug:
+        sys.breakpointhook = failures.skip_breakpoint
+    try:
+        module = importlib.import_module(f"nerite_worker.{adapter}_adapter")
+    except ModuleNotFoundError as error:
+        sys.exit(failures.summary(error))
+    module.Adapter(model_file).serve()
+
+
+if __name__ == "__main__":
+    main()
