@@ -14,7 +14,6 @@ type exchange struct {
 	id      uint64
 	request *backend.Request
 	unwatch func() bool
-	timer   *time.Timer // For a model whose time limit holds for each request.
 	// cancelled is guarded by the worker's mu.
 	cancelled bool
 
@@ -76,11 +75,22 @@ func (w *worker) enter(p *packet, batch []*backend.Request) bool {
 		p.add(&f)
 		w.requests[x.id] = x
 		x.unwatch = context.AfterFunc(request.Context, func() { w.cancel(x) })
-		if m := w.model; m.limit > 0 && m.inFlight > 1 {
-			x.timer = time.AfterFunc(m.limit, w.overrun)
-		}
+	}
+	if len(w.requests) == len(batch) {
+		w.watchProgress()
 	}
 	return true
+}
+
+// watchProgress restarts the time limit of a worker that takes many batches at once. Those may
+// wait for one another, so it is hung only if it ends none. It needs w.mu.
+func (w *worker) watchProgress() {
+	if w.progress != nil {
+		w.progress.Stop()
+	}
+	if m := w.model; m.limit > 0 && m.inFlight > 1 && len(w.requests) > 0 {
+		w.progress = time.AfterFunc(m.limit, w.overrun)
+	}
 }
 
 func flagIf(flag uint16, set bool) uint16 {
@@ -138,6 +148,7 @@ func (w *worker) respond(f *frame) {
 	x := w.requests[f.id]
 	if response.Final || response.Reschedule {
 		delete(w.requests, f.id)
+		w.watchProgress()
 	}
 	w.mu.Unlock()
 	if x != nil {
@@ -149,9 +160,6 @@ func (w *worker) respond(f *frame) {
 func (w *worker) deliver(x *exchange, d delivery) {
 	if d.response.Final || d.response.Reschedule {
 		x.unwatch()
-		if x.timer != nil {
-			x.timer.Stop()
-		}
 		x.request.ComputeEnd = time.Now()
 	}
 	if !w.model.decoupled() {

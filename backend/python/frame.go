@@ -52,6 +52,7 @@ const (
 	flagStream                        // The worker accepts any number of responses.
 	flagHolds                         // The instance is blocked until the answer comes.
 	flagReplace                       // Sets a metric, rather than adding to it.
+	flagJSON                          // The request's tensors came as JSON.
 )
 
 // Back-pressure: a response costs its size and an overhead, and each request has a window.

@@ -195,10 +195,10 @@ func (i *instance) Finalize(ctx context.Context) error {
 	i.retire()
 	<-i.retired
 	i.mu.Lock()
-	w, down := i.worker, i.down
+	w, serving := i.worker, i.down == nil
 	i.down = backend.Errorf(backend.Unavailable, "the model is unloaded")
 	i.mu.Unlock()
-	if down != nil {
+	if !serving {
 		w.stop()
 		return nil
 	}

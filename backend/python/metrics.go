@@ -19,7 +19,9 @@ const (
 	histogram
 )
 
-func (k metricKind) String() string { return [...]string{"COUNTER", "GAUGE", "HISTOGRAM"}[min(k, histogram)] }
+func (k metricKind) String() string {
+	return [...]string{"COUNTER", "GAUGE", "HISTOGRAM"}[min(k, histogram)]
+}
 
 var (
 	metricName = regexp.MustCompile(`^[a-zA-Z_:][a-zA-Z0-9_:]*$`)

@@ -34,6 +34,8 @@ type model struct {
 	limit         time.Duration
 	// inFlight is how many batches a worker is given at once.
 	inFlight int
+	// label is an MLServer model's name for its version.
+	label    string
 	metrics  *modelMetrics
 	restarts prometheus.Counter
 	// spare holds the worker that completed the config, until an instance takes it.
@@ -61,6 +63,10 @@ func (m *model) parameter(key string) string {
 	return m.spec.Config.GetParameters()[key].GetStringValue()
 }
 
+func (m *model) environmentPath() string {
+	return strings.ReplaceAll(m.parameter("EXECUTION_ENV_PATH"), "$$TRITON_MODEL_DIRECTORY", m.spec.Dir)
+}
+
 func parameterError(key string, err error) error {
 	return &backend.ConfigError{Field: "parameters[" + key + "]", Message: err.Error()}
 }
@@ -72,10 +78,13 @@ func (m *model) open(ctx context.Context) (err error) {
 	if _, err := os.Stat(m.file); err != nil {
 		return fmt.Errorf("the Python model's file is missing: %w", err)
 	}
+	if filepath.Base(m.file) == settingsFile {
+		return m.openMLServer(ctx)
+	}
 	if filepath.Ext(m.file) != ".py" {
 		return &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"}
 	}
-	path := strings.ReplaceAll(m.parameter("EXECUTION_ENV_PATH"), "$$TRITON_MODEL_DIRECTORY", m.spec.Dir)
+	path := m.environmentPath()
 	if m.env, err = m.backend.environment(ctx, path, m.spec.Log); err != nil {
 		if path != "" {
 			return parameterError("EXECUTION_ENV_PATH", err)

@@ -48,6 +48,7 @@ type worker struct {
 	inner    map[uint64]*innerCall
 	killed   error // Why the server has killed the process.
 	stderr   []string
+	progress *time.Timer
 	over     bool
 }
 
@@ -81,7 +82,7 @@ func startWorker(ctx context.Context, m *model) (*worker, error) {
 		timer.Stop()
 	}
 	if err == nil {
-		err = w.call(ctx, w.work, "load", nil, nil)
+		err = w.call(ctx, w.work, "load", m.spec.Config.GetName(), nil)
 	}
 	if err != nil {
 		w.stop()
@@ -127,6 +128,7 @@ func (w *worker) bury(how string) {
 	}
 	requests := w.requests
 	w.requests, w.over = nil, true
+	w.watchProgress()
 	w.mu.Unlock()
 
 	err := backend.Errorf(backend.CodeOf(cause), "the Python worker of model %q %w", w.model.spec.Config.GetName(), cause)

@@ -15,7 +15,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import numpy as np
-
 import triton_python_backend_utils as pb_utils
 from triton_python_backend_utils._types import pack_strings
 

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
 from triton_python_backend_utils import InferenceResponse, Tensor, TritonError
 from triton_python_backend_utils._types import BF16, BYTES, DTYPES, LENGTH, unpack_strings
 
 REQUEST, RESPONSE, IDLE, CALL, REPLY, CANCEL, CREDIT, LOG, MEASURE = range(1, 10)
 
 # Flags. The first two are those of a sequence.
-START, END, MORE, FINAL, RESCHEDULE, DIRECT, STREAM, HOLDS, REPLACE = (1 << n for n in range(9))
+START, END, MORE, FINAL, RESCHEDULE, DIRECT, STREAM, HOLDS, REPLACE, JSON = (
+    1 << n for n in range(10)
+)
 
 # What a response costs on top of its size, and how much may be under way for one request.
 OVERHEAD = 4 << 10
@@ -24,6 +25,7 @@ CALL_WINDOW = 64 << 20
 
 HEADER = struct.Struct("<QQQQHHIII")
 TENSOR = struct.Struct("<IHHQII")
+IDLE_FRAME = HEADER.pack(HEADER.size, 0, 0, 0, IDLE, 0, 0, 0, 0)
 PADDING = [bytes(-size % 16) for size in range(16)]
 STORAGE = {**DTYPES, BYTES: np.dtype(np.uint8), BF16: np.dtype(np.uint16)}
 CHUNK = 64 << 10
@@ -97,7 +99,13 @@ def encode_response(parts: Parts, id: int, response: InferenceResponse | None, f
         error = {"message": response._error.message(), "code": response._error.code()}
         return encode(parts, RESPONSE, id, flags, fields=encode_fields({"error": error}))
     fields = f'{{"parameters":{response._parameters}}}'.encode() if response._parameters else b""
-    return encode(parts, RESPONSE, id, flags, response._tensors, b"", fields)
+    before = len(parts)
+    try:
+        return encode(parts, RESPONSE, id, flags, response._tensors, b"", fields)
+    except ValueError as problem:
+        del parts[before:]
+        failure = InferenceResponse(error=TritonError(f"an output cannot be sent: {problem}"))
+        return encode_response(parts, id, failure, flags)
 
 
 class Frame:

@@ -15,13 +15,11 @@ from . import failures, frames
 from .calls import Batch, current_batch
 from .exchanges import Exchanges, Request, Sender
 from .frames import Frame
-from .link import OUT, die
+from .link import OUT
 from .worker import Worker
 
 if TYPE_CHECKING:
     import asyncio
-
-IDLE = frames.HEADER.pack(frames.HEADER.size, 0, 0, 0, frames.IDLE, 0, 0, 0, 0)
 
 
 class Adapter(Worker):
@@ -34,15 +32,7 @@ class Adapter(Worker):
         self._loop_lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def serve(self) -> None:
-        self.link.listen(self.interrupt)
-        try:
-            while True:
-                self._serve_one()
-        except (EOFError, ConnectionError):
-            die()
-
-    def _serve_one(self) -> None:
+    def step(self) -> None:
         frame = self.link.next()
         if frame.kind == frames.REQUEST:
             requests = [self.exchanges.accept(frame)]
@@ -61,7 +51,7 @@ class Adapter(Worker):
         else:
             super().interrupt(frame)
 
-    def on_load(self, _: None) -> None:
+    def on_load(self, _: str) -> None:
         # As in Triton, the version folder is a package, so that relative imports work.
         folder, file = os.path.split(self.model_file)
         sys.path += folder, os.path.dirname(folder)
@@ -203,7 +193,7 @@ class Adapter(Worker):
                     size += frames.encode_response(parts, exchange.id, response, flags)
             if batch.holds:
                 batch.holds = False
-                parts.append(IDLE)
+                parts.append(frames.IDLE_FRAME)
             frames.write(OUT, parts, size)
         if responses and exchanges.decoupled:
             exchanges.wake()

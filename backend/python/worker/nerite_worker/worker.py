@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import threading
+import traceback
 from typing import Any, NoReturn
 
 import triton_python_backend_utils as pb_utils
@@ -12,7 +13,7 @@ from triton_python_backend_utils import _server
 from . import failures, frames
 from .calls import Calls
 from .frames import Frame
-from .link import Link
+from .link import Link, die
 
 
 class Worker:
@@ -25,6 +26,21 @@ class Worker:
         _server.current, _server.model_dir = self.calls, os.path.dirname(model_file)
         os.register_at_fork(after_in_child=lambda: setattr(_server, "current", None))
         sys.modules["c_python_backend_utils"] = pb_utils
+
+    def serve(self) -> NoReturn:
+        self.link.listen(self.interrupt)
+        try:
+            while True:
+                self.step()
+        except (EOFError, ConnectionError):
+            die()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)  # An orderly exit would wait for the model's threads.
+
+    def step(self) -> None:
+        """Handles the next call or batch of the work channel."""
+        raise NotImplementedError
 
     def interrupt(self, frame: Frame) -> None:
         """Handles a frame of the control channel."""

@@ -1,0 +1,99 @@
+package python
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+const (
+	settingsFile    = "model-settings.json"
+	mlserverAdapter = "mlserver"
+	// A runtime's predict is a coroutine, and this many may be under way in one worker.
+	mlserverInFlight = 128
+)
+
+// settings is what the server reads of model-settings.json. MLServer's own code reads the rest.
+type settings struct {
+	Parameters struct {
+		Version            string `json:"version"`
+		EnvironmentPath    string `json:"environment_path"`
+		EnvironmentTarball string `json:"environment_tarball"`
+	} `json:"parameters"`
+}
+
+// description is what a loaded runtime says of itself.
+type description struct {
+	MaxBatchSize    int `json:"max_batch_size"`
+	Inputs, Outputs []describedTensor
+}
+
+type describedTensor struct {
+	Name, Datatype string
+	Shape          []int64
+}
+
+func (t describedTensor) dataType() inference.DataType {
+	parsed, _ := backend.ParseDataType(t.Datatype)
+	return inference.DataType(parsed)
+}
+
+// dims stands in for a scalar's shape, which a config cannot give.
+func (t describedTensor) dims() []int64 {
+	if len(t.Shape) == 0 {
+		return []int64{1}
+	}
+	return t.Shape
+}
+
+// openMLServer loads the runtime at once, because its load method may declare its tensors.
+func (m *model) openMLServer(ctx context.Context) error {
+	text, err := os.ReadFile(m.file)
+	if err != nil {
+		return err
+	}
+	var given settings
+	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &given); err != nil {
+		return fmt.Errorf("%s: %w", m.file, err)
+	}
+	m.adapter, m.label = mlserverAdapter, given.Parameters.Version
+	path := cmp.Or(given.Parameters.EnvironmentPath, given.Parameters.EnvironmentTarball)
+	if path != "" && !filepath.IsAbs(path) {
+		path = filepath.Join(m.spec.VersionDir, path)
+	}
+	if m.env, err = m.backend.environment(ctx, cmp.Or(path, m.environmentPath()), m.spec.Log); err != nil {
+		return fmt.Errorf("the environment for %s: %w", m.file, err)
+	}
+	w, err := startWorker(ctx, m)
+	if err != nil {
+		return err
+	}
+	m.spare <- w
+	var described description
+	if err := w.call(ctx, w.work, "describe", nil, &described); err != nil {
+		return err
+	}
+	m.inFlight = min(max(mlserverInFlight, 2*described.MaxBatchSize), maxInFlight)
+	if config := m.spec.Config; len(config.GetInput())+len(config.GetOutput()) == 0 {
+		for _, t := range described.Inputs {
+			config.Input = append(config.Input, &inference.ModelInput{Name: t.Name, DataType: t.dataType(), Dims: t.dims()})
+		}
+		for _, t := range described.Outputs {
+			config.Output = append(config.Output, &inference.ModelOutput{Name: t.Name, DataType: t.dataType(), Dims: t.dims()})
+		}
+	}
+	return nil
+}
+
+// Unchecked reports whether the config's tensors are metadata only, as they are in MLServer.
+func (m *model) Unchecked() bool { return m.adapter == mlserverAdapter }
+
+// VersionLabel returns an MLServer model's parameters.version, or "".
+func (m *model) VersionLabel() string { return m.label }
