@@ -108,3 +108,9 @@ type Prober interface {
 	// Ready may be called at any time, also during Execute.
 	Ready(ctx context.Context) error
 }
+
+// Unchecked is implemented by a Model whose config's tensors may be a mere description. If so, or
+// if it declares none, its requests and responses are passed on as they are.
+type Unchecked interface {
+	Unchecked() bool
+}

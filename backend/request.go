@@ -21,6 +21,10 @@ type Request struct {
 	// Outputs names what is wanted. A caller may leave it empty for everything; a model finds it
 	// filled in, and may return more.
 	Outputs []string
+	// OutputParameters holds what the caller said about the outputs, by their names.
+	OutputParameters map[string]Parameters
+	// FromJSON is true if the inputs came as JSON, so that BYTES elements are known to be text.
+	FromJSON bool
 	// Parameters has none of the scheduling parameters, which are the next three fields.
 	Parameters Parameters
 	// Priority 1 is the most urgent, and 0 is the model's default.
