@@ -1,0 +1,105 @@
+package batcher
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+// policy says how jobs become a batch.
+type policy struct {
+	// maxRows bounds a batch. Zero runs every job alone.
+	maxRows int
+	// preferred sizes, in rising order, run without delay.
+	preferred []int32
+	// enough is the number of rows that is not worth waiting for more.
+	enough int
+	delay  time.Duration
+}
+
+func newPolicy(maxRows int32, preferred []int32, delayMicroseconds uint64) policy {
+	p := policy{maxRows: int(maxRows), enough: int(maxRows), delay: microseconds(delayMicroseconds)}
+	if len(preferred) > 0 {
+		p.preferred = slices.Sorted(slices.Values(preferred))
+		p.enough = int(p.preferred[len(p.preferred)-1])
+	}
+	return p
+}
+
+// microseconds saturates, because configs write "never" as the largest number.
+func microseconds(count uint64) time.Duration {
+	return time.Duration(min(count, math.MaxInt64/2000)) * time.Microsecond
+}
+
+// cut returns how many of the first jobs to run now or, if none, how long to wait.
+func cut(jobs []*Job, p *policy, now time.Time) (n int, wait time.Duration) {
+	if p.maxRows == 0 {
+		return 1, 0
+	}
+	rows, best, oldest := 0, 0, now
+	for _, job := range jobs {
+		if n > 0 && (rows+job.Rows > p.maxRows || job.key != jobs[0].key) {
+			break
+		}
+		if best == 0 && len(p.preferred) > 0 && rows+job.Rows > p.enough {
+			best = n
+		}
+		n, rows = n+1, rows+job.Rows
+		if slices.Contains(p.preferred, int32(rows)) {
+			best = n
+		}
+		if job.Queued.Before(oldest) {
+			oldest = job.Queued
+		}
+	}
+	wait = p.delay - now.Sub(oldest)
+	switch overdue := p.delay > 0 && wait <= 0; {
+	case best > 0 && !overdue:
+		return best, 0
+	case wait <= 0 || n < len(jobs) || rows >= p.enough:
+		return n, 0
+	}
+	return 0, wait
+}
+
+// shapes tells which requests may share a batch: those with the same inputs in the same shapes,
+// ragged inputs aside.
+type shapes struct {
+	ragged  map[string]bool
+	scratch []byte
+}
+
+func newShapes(config *inference.ModelConfig) shapes {
+	s := shapes{ragged: map[string]bool{}}
+	for _, input := range config.GetInput() {
+		if input.GetAllowRaggedBatch() {
+			s.ragged[input.GetName()] = true
+		}
+	}
+	return s
+}
+
+// key is valid until the next call.
+func (s *shapes) key(lists ...[]backend.Tensor) []byte {
+	key := s.scratch[:0]
+	for _, tensors := range lists {
+		for i := range tensors {
+			t := &tensors[i]
+			key = append(binary.AppendUvarint(key, uint64(len(t.Name))), t.Name...)
+			if len(t.Shape) == 0 || s.ragged[t.Name] {
+				key = append(key, 0)
+				continue
+			}
+			key = binary.AppendUvarint(key, uint64(len(t.Shape)))
+			for _, dim := range t.Shape[1:] {
+				key = binary.AppendVarint(key, dim)
+			}
+		}
+	}
+	s.scratch = key
+	return key
+}
