@@ -1,0 +1,130 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Support returns what the written config asks for and Nerite does not do: a warning where only
+// speed is at stake, and otherwise a refusal. Whatever concerns ONNX Runtime alone is left to
+// that backend.
+func (f *File) Support(backendName string) []Problem {
+	c := &checker{file: f, config: f.Config}
+	c.tensorSupport()
+	c.schedulingSupport()
+	c.optimizationSupport(backendName == "onnxruntime")
+	c.refuse(c.config.GetRuntime() != "", "runtime", "backend libraries cannot be chosen; remove it")
+	c.refuse(len(c.config.GetModelRepositoryAgents().GetAgents()) > 0, "model_repository_agents",
+		"there are no repository agents; prepare the files beforehand and remove it")
+	c.warn(c.config.GetResponseCache().GetEnable(), "response_cache", "every request is computed")
+	for i, control := range c.config.GetModelMetrics().GetMetricControl() {
+		field := fmt.Sprintf("model_metrics.metric_control[%d]", i)
+		family, buckets := control.GetMetricIdentifier().GetFamily(), control.GetHistogramOptions().GetBuckets()
+		c.refuse(family != FirstResponseHistogram, field, "only the buckets of "+FirstResponseHistogram+" can be set; remove it")
+		c.require(len(buckets) > 0 && slices.IsSorted(buckets) && len(slices.Compact(slices.Clone(buckets))) == len(buckets),
+			field, "has the buckets %v; write them in rising order", buckets)
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.config.GetParameters())) {
+		if found := placeholder.FindString(c.config.GetParameters()[key].GetStringValue()); strings.HasPrefix(found, "$") {
+			c.problems = append(c.problems, f.Problem(Warning, "parameters["+key+"]",
+				"%s looks like an unfilled placeholder of a template; the model gets it as it is", found))
+		}
+	}
+	return c.problems
+}
+
+// FirstResponseHistogram is the metric whose buckets model_metrics may set.
+const FirstResponseHistogram = "nv_inference_first_response_histogram_ms"
+
+func (c *checker) refuse(set bool, field, advice string) {
+	if set {
+		c.problems = append(c.problems, c.file.Problem(Unsupported, field, "is not supported: %s", advice))
+	}
+}
+
+func (c *checker) warn(set bool, field, instead string) {
+	if set {
+		c.problems = append(c.problems, c.file.Problem(Warning, field, "has no effect: %s", instead))
+	}
+}
+
+func (c *checker) tensorSupport() {
+	type tensor interface {
+		GetIsShapeTensor() bool
+		GetIsNonLinearFormatIo() bool
+	}
+	check := func(field string, t tensor) {
+		c.refuse(t.GetIsShapeTensor(), field+".is_shape_tensor", "it is for TensorRT plans; remove it")
+		c.refuse(t.GetIsNonLinearFormatIo(), field+".is_non_linear_format_io", "it is for TensorRT plans; remove it")
+	}
+	for i, input := range c.config.GetInput() {
+		check(fmt.Sprintf("input[%d]", i), input)
+	}
+	for i, output := range c.config.GetOutput() {
+		check(fmt.Sprintf("output[%d]", i), output)
+	}
+}
+
+func (c *checker) schedulingSupport() {
+	for i, group := range c.config.GetInstanceGroup() {
+		field := fmt.Sprintf("instance_group[%d].", i)
+		c.warn(group.GetRateLimiter() != nil, field+"rate_limiter", "an instance runs whenever it has work")
+		c.warn(group.GetHostPolicy() != "", field+"host_policy", "instances are not pinned to cores")
+		c.warn(len(group.GetProfile()) > 0, field+"profile", "it is for TensorRT plans")
+		c.refuse(len(group.GetSecondaryDevices()) > 0, field+"secondary_devices", "there is no NVDLA support; remove it")
+		c.refuse(group.GetPassive(), field+"passive", "every instance takes requests; remove the group")
+	}
+	sequences := c.config.GetSequenceBatching()
+	for i, state := range sequences.GetState() {
+		field := fmt.Sprintf("sequence_batching.state[%d].", i)
+		c.warn(state.GetUseSameBufferForInputOutput(), field+"use_same_buffer_for_input_output", "state is passed on without a copy")
+		c.warn(state.GetUseGrowableMemory(), field+"use_growable_memory", "state is passed on without a copy")
+	}
+	c.refuse(sequences.GetIterativeSequence() && sequences.GetOldest().GetPreserveOrdering(),
+		"sequence_batching.oldest.preserve_ordering", "iterative sequences take turns; remove it")
+	for i, step := range c.config.GetEnsembleScheduling().GetStep() {
+		c.refuse(step.GetModelNamespace() != "", fmt.Sprintf("ensemble_scheduling.step[%d].model_namespace", i),
+			"model names are unique across repositories; remove it")
+	}
+}
+
+func (c *checker) optimizationSupport(onnx bool) {
+	const own, elsewhere = "the server plans its own copies and threads", "it applies to ONNX models only"
+	o := c.config.GetOptimization()
+	c.warn(o.GetPriority() != 0, "optimization.priority", own)
+	c.warn(o.GetInputPinnedMemory().GetEnable(), "optimization.input_pinned_memory", own)
+	c.warn(o.GetOutputPinnedMemory().GetEnable(), "optimization.output_pinned_memory", own)
+	c.warn(o.GetGatherKernelBufferThreshold() != 0, "optimization.gather_kernel_buffer_threshold", own)
+	c.warn(o.GetEagerBatching(), "optimization.eager_batching", own)
+	if onnx {
+		return
+	}
+	c.warn(o.GetGraph() != nil, "optimization.graph", elsewhere)
+	c.warn(o.GetCuda() != nil, "optimization.cuda", elsewhere)
+	c.warn(o.GetExecutionAccelerators() != nil, "optimization.execution_accelerators", elsewhere)
+	c.warn(len(c.config.GetCcModelFilenames()) > 0, "cc_model_filenames", "default_model_filename is used on every device")
+	c.refuse(len(c.config.GetModelOperations().GetOpLibraryFilename()) > 0, "model_operations", elsewhere+"; remove it")
+	c.refuse(len(c.config.GetBatchInput()) > 0, "batch_input", elsewhere+"; a Python model gets each request with its own shape")
+	c.refuse(len(c.config.GetBatchOutput()) > 0, "batch_output", elsewhere+"; a Python model answers each request by itself")
+}
+
+// MissingBackend explains why no backend runs the model. The field is backend, platform or empty.
+func (f *File) MissingBackend(field, name string, known []string) Problem {
+	if placeholder.MatchString(name) {
+		return f.Problem(Invalid, field, "%s is an unfilled placeholder of a template: replace it with a value", name)
+	}
+	advice := "run it from a model.py with backend: \"python\", or export it to ONNX"
+	switch family, _, _ := strings.Cut(name, "_"); family {
+	case "tensorrt":
+		advice = "serve the ONNX file that the plan was built from, as model.onnx with backend: \"onnxruntime\""
+	case "pytorch":
+		advice = "export the model with torch.onnx.export, or load it in a model.py with backend: \"python\""
+	case "tensorflow":
+		advice = "convert the model with tf2onnx, or load it in a model.py with backend: \"python\""
+	case "fil":
+		advice = "convert the trees with onnxmltools or skl2onnx, or load them in a model.py with backend: \"python\""
+	}
+	return f.Problem(Unsupported, field, "Nerite has no %q backend, only %s; %s", name, strings.Join(known, ", "), advice)
+}

@@ -1,0 +1,166 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+// checker collects the problems of one config.
+type checker struct {
+	file     *File
+	config   *inference.ModelConfig
+	partial  bool
+	problems []Problem
+}
+
+// require records an invalid field unless ok holds.
+func (c *checker) require(ok bool, field, format string, args ...any) {
+	if !ok {
+		c.problems = append(c.problems, c.file.Problem(Invalid, field, format, args...))
+	}
+}
+
+// Validate returns every mistake in a config that came from this file. With partial set, it
+// leaves alone what a backend could still complete.
+func (f *File) Validate(config *inference.ModelConfig, partial bool) []Problem {
+	c := &checker{file: f, config: config, partial: partial}
+	c.require(config.GetMaxBatchSize() >= 0, "max_batch_size",
+		"is %d; write 0 for a model without a batch dimension, or the largest batch", config.GetMaxBatchSize())
+	c.localFile("default_model_filename", config.GetDefaultModelFilename())
+	for tag := range config.GetMetricTags() {
+		c.require(metricTag.MatchString(tag), "metric_tags["+tag+"]",
+			"cannot be part of a label's name; write a letter or digit, then letters, digits and _")
+	}
+	c.tensors()
+	c.instanceGroups()
+	c.dynamicBatching()
+	c.sequenceBatching()
+	c.ensemble()
+	c.warmup()
+	return c.problems
+}
+
+var metricTag = regexp.MustCompile(`^[a-zA-Z0-9]\w*$`)
+
+func (c *checker) localFile(field, name string) {
+	c.require(name == "" || filepath.IsLocal(name), field, "%q leaves the model's folder; write a path inside it", name)
+}
+
+// Tensor is what inputs and outputs have in common.
+type Tensor interface {
+	GetName() string
+	GetDataType() inference.DataType
+	GetDims() []int64
+	GetReshape() *inference.ModelTensorReshape
+}
+
+func (c *checker) tensors() {
+	seen := map[string]bool{}
+	for i, input := range c.config.GetInput() {
+		field := fmt.Sprintf("input[%d]", i)
+		c.tensor(field, input, seen)
+		c.require(input.GetFormat() == inference.ModelInput_FORMAT_NONE || len(input.GetDims()) == 3, field+".format",
+			"%v needs 3 dims, but there are %d; remove format or correct dims", input.GetFormat(), len(input.GetDims()))
+	}
+	clear(seen)
+	for i, output := range c.config.GetOutput() {
+		field := fmt.Sprintf("output[%d]", i)
+		c.tensor(field, output, seen)
+		c.localFile(field+".label_filename", output.GetLabelFilename())
+	}
+}
+
+func (c *checker) tensor(field string, t Tensor, seen map[string]bool) {
+	c.require(t.GetName() != "", field, `has no name; add name: "…"`)
+	c.require(!seen[t.GetName()], field+".name", "%q is declared twice; remove or rename one", t.GetName())
+	seen[t.GetName()] = t.GetName() != ""
+	if !c.partial {
+		c.dataType(field, t.GetDataType())
+		c.require(len(t.GetDims()) > 0, field+".dims", "%q has no dims; write its shape without the batch "+
+			"dimension, or for a scalar `dims: [1] reshape { shape: [] }`", t.GetName())
+	}
+	c.dims(field+".dims", t.GetDims())
+	if reshape := t.GetReshape(); reshape != nil && len(t.GetDims()) > 0 {
+		c.dims(field+".reshape.shape", reshape.GetShape())
+		c.require(slices.Equal(runs(t.GetDims()), runs(reshape.GetShape())), field+".reshape",
+			"%v cannot be reshaped to %v; both need the same number of elements around each -1",
+			t.GetDims(), reshape.GetShape())
+	}
+}
+
+func (c *checker) dataType(field string, kind inference.DataType) {
+	c.require(kind >= inference.DataType_TYPE_BOOL && kind <= inference.DataType_TYPE_BF16, field+".data_type",
+		"is missing; write one such as data_type: TYPE_FP32")
+}
+
+func (c *checker) dims(field string, dims []int64) {
+	c.require(!slices.ContainsFunc(dims, func(dim int64) bool { return dim < 1 && dim != -1 }), field,
+		"is %v; write sizes from 1, or -1 for any size", dims)
+}
+
+// fixedDims checks the shape of a tensor that the server has to make up.
+func (c *checker) fixedDims(field string, dims []int64) {
+	count, ok := backend.Elements(dims)
+	c.require(ok && count <= 1<<30, field, "is %v; write actual sizes, without -1, of at most 2^30 elements", dims)
+}
+
+// runs returns the products of the fixed sizes between the variable ones.
+func runs(dims []int64) []int64 {
+	products := []int64{1}
+	for _, dim := range dims {
+		if dim < 0 {
+			products = append(products, 1)
+		} else {
+			products[len(products)-1] *= dim
+		}
+	}
+	return products
+}
+
+const maxInstances = 1024
+
+func (c *checker) instanceGroups() {
+	for i, group := range c.config.GetInstanceGroup() {
+		field := fmt.Sprintf("instance_group[%d]", i)
+		c.require(group.GetCount() >= 0 && group.GetCount() <= maxInstances, field+".count",
+			"is %d; write a number from 1 to %d", group.GetCount(), maxInstances)
+		onGPU := group.GetKind() == inference.ModelInstanceGroup_KIND_GPU || group.GetKind() == inference.ModelInstanceGroup_KIND_AUTO
+		c.require(onGPU || len(group.GetGpus()) == 0, field+".gpus", "is set for %v; remove it or write kind: KIND_GPU", group.GetKind())
+		c.require(!slices.ContainsFunc(group.GetGpus(), func(id int32) bool { return id < 0 }), field+".gpus",
+			"is %v; GPUs are numbered from 0", group.GetGpus())
+	}
+}
+
+func (c *checker) ensemble() {
+	steps := c.config.GetEnsembleScheduling().GetStep()
+	if c.config.GetPlatform() != "ensemble" && c.config.GetBackend() != "ensemble" {
+		c.require(c.config.GetEnsembleScheduling() == nil, "ensemble_scheduling", `needs platform: "ensemble"`)
+		return
+	}
+	c.require(len(steps) > 0, "ensemble_scheduling", "an ensemble needs steps; add ensemble_scheduling { step [ … ] }")
+	c.require(len(c.config.GetInstanceGroup()) == 0, "instance_group", "an ensemble has no instances; move this to its steps' models")
+	c.require(len(c.config.GetModelWarmup()) == 0, "model_warmup", "an ensemble is not warmed up; move this to its steps' models")
+	for i, step := range steps {
+		c.require(step.GetModelName() != "", fmt.Sprintf("ensemble_scheduling.step[%d]", i), `has no model; add model_name: "…"`)
+	}
+}
+
+func (c *checker) warmup() {
+	for i, sample := range c.config.GetModelWarmup() {
+		field := fmt.Sprintf("model_warmup[%d]", i)
+		limit := uint32(max(1, c.config.GetMaxBatchSize()))
+		c.require(c.partial || sample.GetBatchSize() <= limit, field+".batch_size", "is %d; write at most %d", sample.GetBatchSize(), limit)
+		for name, input := range sample.GetInputs() {
+			field := fmt.Sprintf("%s.inputs[%s]", field, name)
+			c.dataType(field, input.GetDataType())
+			c.fixedDims(field+".dims", input.GetDims())
+			c.require(input.GetInputDataType() != nil, field, "has no data; add zero_data: true, random_data: true or input_data_file")
+			c.localFile(field+".input_data_file", input.GetInputDataFile())
+		}
+	}
+}
