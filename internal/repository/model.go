@@ -1,0 +1,283 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/batcher"
+	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/stats"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+// finalizeTime bounds an instance's clean-up.
+const finalizeTime = 10 * time.Second
+
+// A Model is one loaded version. Its exported fields never change.
+type Model struct {
+	Name    string
+	Version int64
+	// VersionName is the version as the protocol spells it.
+	VersionName string
+	Config      *inference.ModelConfig
+
+	repository   *Repository
+	log          *zap.Logger
+	files        *files
+	opened       backend.Model
+	specs        []backend.InstanceSpec
+	instances    []backend.Instance
+	batcher      *batcher.Batcher
+	signature    signature
+	labels       map[string][]string
+	dependencies []string
+	stats        *stats.Model
+	loadTime     time.Duration
+
+	borrowers atomic.Int64
+	lastUsed  atomic.Int64 // In Unix nanoseconds.
+	retired   bool         // Guarded by the repository's lock.
+}
+
+// open loads one version. Its statistics go on from those of the model that it replaces, if any.
+func (r *Repository) open(ctx context.Context, p *plan, version int64, files *files, replaced *Model) (*Model, error) {
+	start := time.Now()
+	m := r.newModel(p, version)
+	m.files = files
+	files.holders.Add(1)
+	problems := m.prepare(ctx, p)
+	if config.Refusal(problems) == nil {
+		problems = append(problems, m.place(p)...)
+	}
+	warn(m.log, problems)
+	err := config.Refusal(problems)
+	if err == nil {
+		err = config.Refusal(p.file.Explain(m.start(ctx)))
+	}
+	if err != nil {
+		m.close()
+		return nil, err
+	}
+	if replaced != nil && proto.Equal(replaced.Config.GetModelMetrics(), m.Config.GetModelMetrics()) {
+		m.stats = replaced.stats
+	} else {
+		var buckets []float64
+		for _, control := range m.Config.GetModelMetrics().GetMetricControl() {
+			buckets = control.GetHistogramOptions().GetBuckets()
+		}
+		m.stats = stats.New(buckets)
+	}
+	m.lastUsed.Store(time.Now().UnixNano())
+	m.loadTime = time.Since(start)
+	m.log.Info("loaded", zap.Duration("took", m.loadTime.Round(time.Millisecond)))
+	return m, nil
+}
+
+func (r *Repository) newModel(p *plan, version int64) *Model {
+	return &Model{
+		Name: p.name, Version: version, VersionName: p.versionName(version), Config: proto.CloneOf(p.config),
+		repository: r, dependencies: p.dependencies(), labels: map[string][]string{},
+		log: r.log.With(zap.String("model", p.name), zap.Int64("version", version)),
+	}
+}
+
+// prepare has the backend complete the config, and checks the result.
+func (m *Model) prepare(ctx context.Context, p *plan) []config.Problem {
+	err := guard(func() (err error) {
+		m.opened, err = p.backend.Open(ctx, backend.Spec{
+			Config: m.Config, Version: m.Version, Dir: p.dir, VersionDir: p.dirs[m.Version],
+			Complete: !m.repository.options.Strict, Log: m.log, Host: &host{model: m, instance: noInstance},
+		})
+		return err
+	})
+	if err != nil {
+		m.opened = nil
+		return p.file.Explain(err)
+	}
+	problems := p.file.Validate(m.Config, false)
+	config.FillDefaults(m.Config)
+	for i, output := range m.Config.GetOutput() {
+		if file := output.GetLabelFilename(); filepath.IsLocal(file) {
+			text, err := config.ReadText(filepath.Join(p.dir, file))
+			if err != nil {
+				problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("output[%d].label_filename", i),
+					"%v; put the file beside the config, with one label a line", err))
+			}
+			for line := range strings.Lines(text) {
+				m.labels[output.GetName()] = append(m.labels[output.GetName()], strings.TrimRight(line, "\r\n"))
+			}
+		}
+	}
+	m.signature = newSignature(m.Config)
+	if unchecked, ok := m.opened.(backend.Unchecked); ok && unchecked.Unchecked() {
+		m.signature.open = true
+	}
+	return problems
+}
+
+// place decides where the instances run.
+func (m *Model) place(p *plan) (problems []config.Problem) {
+	device := m.repository.options.Device
+	hardware := config.Hardware{RequireGPU: device == "cuda", GPUs: func() (int, error) {
+		return 0, fmt.Errorf("the %s backend has no GPU support", p.backend.Info().Name)
+	}}
+	if accelerated, ok := m.opened.(backend.Accelerated); ok {
+		hardware.GPUs, hardware.RequireForAuto = accelerated.GPUs, true
+	}
+	if device == "cpu" {
+		hardware.GPUs = func() (int, error) { return 0, errors.New("the server runs with --device=cpu") }
+	}
+	if parallel, ok := m.opened.(backend.Parallel); ok {
+		hardware.CPUInstances = parallel.DefaultInstances()
+	}
+	m.specs, problems = p.file.Place(m.Config, hardware)
+	return problems
+}
+
+// start initializes and warms up the instances, side by side, and puts them to work.
+func (m *Model) start(ctx context.Context) error {
+	state, err := m.initialState()
+	if err != nil {
+		return err
+	}
+	options := &m.repository.options
+	m.batcher = batcher.New(batcher.Options{
+		Config: m.Config, Instances: len(m.specs), InitialState: state, Log: m.log,
+		Limits: options.Limits, Shared: options.Budget, Admission: options.Admission,
+	})
+	m.instances = make([]backend.Instance, len(m.specs))
+	errs := make([]error, len(m.specs))
+	var all sync.WaitGroup
+	for i, spec := range m.specs {
+		spec.Host = &host{model: m, instance: i}
+		spec.SetHealth = func(reason error) { m.batcher.SetHealth(i, reason) }
+		all.Go(func() {
+			errs[i] = guard(func() error {
+				instance, err := m.opened.Initialize(ctx, spec)
+				if err != nil {
+					return err
+				}
+				m.instances[i] = instance
+				return m.warmUp(ctx, instance)
+			})
+		})
+	}
+	all.Wait()
+	if err := cmp.Or(errs...); err != nil { // The instances of one model fail alike.
+		return err
+	}
+	m.batcher.Start(m.instances)
+	return nil
+}
+
+// guard turns a panic in a backend's code into an error.
+func guard(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the model panicked: %v", cause)
+		}
+	}()
+	return call()
+}
+
+// close finalizes whatever of the model has been set up.
+func (m *Model) close() {
+	defer m.files.release()
+	if m.batcher != nil {
+		stopped := m.batcher.Close()
+		select {
+		case <-stopped:
+		case <-m.repository.patient.Done():
+			select { // A batch whose requests have ended is about to return.
+			case <-stopped:
+			case <-time.After(time.Second):
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), finalizeTime)
+	defer cancel()
+	errs := make([]error, len(m.instances)+1)
+	var all sync.WaitGroup
+	for i, instance := range m.instances {
+		if instance != nil {
+			all.Go(func() { errs[i] = guard(func() error { return instance.Finalize(ctx) }) })
+		}
+	}
+	all.Wait()
+	if m.opened != nil {
+		errs[len(m.instances)] = guard(m.opened.Close)
+	}
+	if err := errors.Join(errs...); err != nil {
+		m.log.Error("failed to finalize", zap.Error(err))
+	}
+}
+
+func (m *Model) hasSequences() bool {
+	select {
+	case <-m.batcher.SequencesEnded():
+		return false
+	default:
+		return true
+	}
+}
+
+// Release gives a borrowed model back.
+func (m *Model) Release() { m.borrowers.Add(-1) }
+
+// Decoupled reports whether the model may answer a request any number of times.
+func (m *Model) Decoupled() bool { return m.Config.GetModelTransactionPolicy().GetDecoupled() }
+
+// Labels returns the lines of an output's label file, which must not be changed.
+func (m *Model) Labels(output string) []string { return m.labels[output] }
+
+// Ready returns why the model cannot serve, or nil. It asks the instances that have a say.
+func (m *Model) Ready(ctx context.Context) error {
+	if err := m.batcher.Health(); err != nil {
+		return err
+	}
+	for i, instance := range m.instances {
+		if prober, ok := instance.(backend.Prober); ok && m.batcher.InService(i) {
+			if err := guard(func() error { return prober.Ready(ctx) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// devices describes where the instances run, as in "cpu x2".
+func (m *Model) devices() string {
+	if m.Config.GetEnsembleScheduling() != nil {
+		return "ensemble"
+	}
+	var names []string
+	counts := map[string]int{}
+	for _, spec := range m.specs {
+		name := strings.ToLower(strings.TrimPrefix(spec.Kind.String(), "KIND_"))
+		if spec.Kind == inference.ModelInstanceGroup_KIND_GPU {
+			name = "cuda:" + strconv.Itoa(spec.Device)
+		}
+		if counts[name]++; !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	for i, name := range names {
+		if counts[name] > 1 {
+			names[i] = fmt.Sprintf("%s x%d", name, counts[name])
+		}
+	}
+	return strings.Join(names, ", ")
+}
