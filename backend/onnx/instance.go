@@ -28,9 +28,9 @@ type instance struct {
 	finalized atomic.Bool
 
 	// These are kept between batches to save allocations.
-	live    []*backend.Request
-	inputs  []backend.Tensor
-	outputs []*output
+	live         []*backend.Request
+	inputs, held []backend.Tensor
+	outputs      []*output
 }
 
 var errUnloaded = backend.Errorf(backend.Unavailable, "%w", ort.ErrClosed)
@@ -90,11 +90,11 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 	if err != nil {
 		return err
 	}
-	// A receiver may keep and change its slice, so the results' holds are given up from a copy.
-	in.inputs = append(in.inputs[:0], results...)
+	// A receiver may keep and change its slice, so the results are released from a copy.
+	in.held = append(in.held[:0], results...)
 	defer func() {
-		backend.Release(in.inputs)
-		clear(in.inputs)
+		backend.Release(in.held)
+		clear(in.held)
 	}()
 	parts, err := in.layout.split(results, in.outputs, batch)
 	if err != nil {
@@ -109,23 +109,10 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 
 // run fills in the results for in.inputs, when the cores allow and with the threads that suit.
 func (in *instance) run(batch []*backend.Request, results []backend.Tensor) error {
-	chosen, heavy, arrival := 0, true, time.Now()
-	start := arrival
-	if in.turn != nil {
-		size := 0
-		for i := range in.inputs {
-			size += len(in.inputs[i].Data)
-		}
-		if in.turn.Begin(size) {
-			chosen = 1
-		}
-		if heavy = !in.turn.Light(); heavy {
-			start = time.Now()
-			in.series.wait.Add(start.Sub(arrival).Seconds())
-		}
-	}
 	var took time.Duration
+	chosen, heavy := 0, true
 	if in.turn != nil {
+		chosen, heavy = in.awaitTurn()
 		defer func() { in.series.cost.Set(in.turn.End(took).Seconds()) }()
 	}
 	in.running.Lock()
@@ -136,6 +123,7 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor) erro
 	if heavy {
 		defer in.interruptWhenCancelled(batch)()
 	}
+	start := time.Now()
 	err := in.runner.Run(in.sessions[chosen].Session, in.inputs, results)
 	end := time.Now()
 	in.runs[chosen].Inc()
@@ -149,6 +137,22 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor) erro
 		return errUnloaded
 	}
 	return err
+}
+
+// awaitTurn returns the session to run in.inputs on, and whether that is expected to take long.
+func (in *instance) awaitTurn() (chosen int, heavy bool) {
+	size := 0
+	for i := range in.inputs {
+		size += len(in.inputs[i].Data)
+	}
+	wide, waited := in.turn.Begin(size)
+	if waited > 0 {
+		in.series.wait.Add(waited.Seconds())
+	}
+	if wide {
+		chosen = 1
+	}
+	return chosen, !in.turn.Light()
 }
 
 // interruptWhenCancelled stops the run once nobody waits for it, until stop is called.

@@ -187,6 +187,8 @@ func (m *model) loadSessions(number int) ([]session, error) {
 			}
 		}
 	}
+	path, remove := snapshot(path, m.spec.Log)
+	defer remove()
 	sessions, errs := make([]session, len(kinds)), make([]error, len(kinds))
 	var wg sync.WaitGroup
 	for i, kind := range kinds {

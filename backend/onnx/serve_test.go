@@ -23,10 +23,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// library is what `make runtime` fetches. Where there is none, it is looked for as the server does.
+// library is the one beside a prebuilt test, or else the one that `make runtime` fetches.
 func library() string {
-	found, _ := filepath.Glob("../../bin/libonnxruntime.*")
-	return cmp.Or(append(found, "")...)
+	executable, _ := os.Executable()
+	beside, _ := filepath.Glob(filepath.Join(filepath.Dir(executable), "libonnxruntime.*"))
+	fetched, _ := filepath.Glob("../../bin/libonnxruntime.*")
+	return cmp.Or(append(beside, fetched...)...)
 }
 
 type host struct {

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/nerite-server/nerite/backend"
@@ -14,7 +17,7 @@ func identity(spec string) []byte {
 	return g.Model(g.Input("x "+spec), g.Output("y "+spec), g.Node("y = Identity x"))
 }
 
-func renamed(t backend.Tensor, name string) backend.Tensor { t.Name = name; return t }
+func asY(t backend.Tensor) backend.Tensor { t.Name = "y"; return t }
 
 func sample(t backend.DataType, shape []int64) backend.Tensor {
 	count := int(elements(shape))
@@ -36,11 +39,11 @@ func TestEveryDatatypeComesBackWholeAsMatrixEmptyAndScalar(t *testing.T) {
 			r := serve(t, identity(fmt.Sprint(dataType, " [n m]")), "")
 			for _, shape := range [][]int64{{2, 3}, {0, 3}, {3, 0}} {
 				x := sample(dataType, shape)
-				r.expect(r.infer(x), renamed(x, "y"))
+				r.expect(r.infer(x), asY(x))
 			}
 			r = serve(t, identity(fmt.Sprint(dataType, " []")), "")
 			x := sample(dataType, shape(1))
-			r.expect(r.infer(x), renamed(x, "y"))
+			r.expect(r.infer(x), asY(x))
 		})
 	}
 }
@@ -57,7 +60,7 @@ func TestNULInAStringIsRefusedNotCut(t *testing.T) {
 	good, bad := backend.NewStrings("x", shape(1, 1), []string{"a"}), backend.NewStrings("x", shape(2, 1), []string{"a", "b\x00c"})
 	calls := []*call{r.call(good), r.call(bad)}
 	r.execute(calls...)
-	r.expect(calls[0], renamed(good, "y"))
+	r.expect(calls[0], asY(good))
 	mentions(t, calls[1].err, "'x'", "element 1", "NUL")
 	if code := backend.CodeOf(calls[1].err); code != backend.InvalidArgument {
 		t.Errorf("code %v, want InvalidArgument", code)
@@ -133,4 +136,30 @@ func TestRetainedOutputsOutliveTheirInputsAndTheModel(t *testing.T) {
 	r.expect(&call{results: kept}, tensor("w", shape(2), int32(7), 8), tensor("x", shape(2), int32(1), 2),
 		tensor("y", shape(2), int32(1), 2), tensor("z", shape(2), int32(-1), -2))
 	backend.Release(kept)
+}
+
+func TestOverwritingTheFilesOfAServedModelChangesNothing(t *testing.T) {
+	scratch := t.TempDir()
+	weights := backend.NewTensor("w", shape(8192), slices.Repeat([]float32{5}, 8192))
+	r := prepare(t, g.Model(g.Input("x INT64 [1]"), g.Output("y FP32 [1]"), g.Node("y = Gather w x"), g.External(weights, "data/w.bin")), "")
+	r.write("data/w.bin", weights.Data)
+	t.Setenv("TMPDIR", scratch)
+	r.start()
+	for _, content := range [][]byte{make([]byte, len(weights.Data)), nil} {
+		r.write("data/w.bin", content)
+		r.write(modelFile, content)
+		r.expect(r.infer(tensor("x", shape(1), int64(8000))), tensor("y", shape(1), float32(5)))
+	}
+	if left, err := os.ReadDir(scratch); len(left) > 0 || err != nil {
+		t.Errorf("left behind: %v, %v", left, err)
+	}
+}
+
+func TestExternalWeightsLoadInPlaceWhereNothingCanBeWritten(t *testing.T) {
+	weights := tensor("w", shape(1), float32(3))
+	r := prepare(t, g.Model(g.Input("x FP32 [1]"), g.Output("y FP32 [1]"), g.Node("y = Mul x w"), g.External(weights, "w.bin")), "")
+	r.write("w.bin", weights.Data)
+	t.Setenv("TMPDIR", filepath.Join(r.spec.VersionDir, "absent"))
+	r.start().expect(r.infer(tensor("x", shape(1), float32(2))), tensor("y", shape(1), float32(6)))
+	mentions(t, r.logs.All(), "TMPDIR", "absent")
 }

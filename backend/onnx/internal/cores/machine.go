@@ -72,19 +72,20 @@ func (m *Machine) NewTurn(model *Model) *Turn {
 
 // Begin returns when a run with so many bytes of input may start, and whether it should use every
 // core. End must follow.
-func (t *Turn) Begin(size int) (wide bool) {
+func (t *Turn) Begin(size int) (wide bool, waited time.Duration) {
 	t.class = bits.Len(uint(size))
 	t.claim.cost, t.grant = time.Duration(t.claim.model.costs[t.class].Load()), grant{}
 	if t.Light() {
-		return false
+		return false, 0
 	}
 	m := t.machine
 	m.mu.Lock()
+	arrival := time.Now()
 	m.waiting = append(m.waiting, t)
-	m.dispatch(time.Now())
+	m.dispatch(arrival)
 	m.mu.Unlock()
 	<-t.granted
-	return t.grant.wide
+	return t.grant.wide, t.grant.start.Sub(arrival)
 }
 
 // Light reports whether the run that began is expected to be too short to be worth managing.

@@ -1,4 +1,4 @@
-// Package onnxtest writes small ONNX files and serves them through the backend contract, for tests.
+// Package onnxtest writes small ONNX files for tests.
 package onnxtest
 
 import (

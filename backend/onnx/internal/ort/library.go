@@ -41,10 +41,8 @@ func Load(library, python string) (version, path string, err error) {
 
 func load(library, executable, python string) (string, error) {
 	// Microsoft's builds report their use over the network unless they are told not to.
-	if _, set := os.LookupEnv("ORT_DISABLE_TELEMETRY"); !set {
-		if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
-			return "", err
-		}
+	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
+		return "", err
 	}
 	if library == "" {
 		library = find(executable, python)
@@ -108,7 +106,7 @@ func CheckCUDA() error {
 	if err != nil {
 		return err
 	}
-	defer options.Destroy()
+	defer destroy(options)
 	// This loads the provider's library, and with it those of CUDA and cuDNN.
 	err = appendCUDA(options, map[string]string{"device_id": "0"})
 	if err != nil && strings.Contains(err.Error(), "not enabled in this build") {

@@ -62,7 +62,8 @@ func NewSession(path string, o Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer options.Destroy()
+	defer destroy(options)
+	defer trim()
 	session, err := binding.NewDynamicAdvancedSession(path, nil, nil, options)
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause // The binding's own words add nothing.
@@ -100,7 +101,8 @@ func (o Options) build() (*binding.SessionOptions, error) {
 		errs = append(errs, appendCUDA(options, o.CUDA))
 	}
 	if err := errors.Join(errs...); err != nil {
-		return nil, errors.Join(err, options.Destroy())
+		destroy(options)
+		return nil, err
 	}
 	return options, nil
 }
@@ -110,7 +112,7 @@ func appendCUDA(options *binding.SessionOptions, settings map[string]string) err
 	if err != nil {
 		return err
 	}
-	defer cuda.Destroy()
+	defer destroy(cuda)
 	if err := cuda.Update(settings); err != nil {
 		return err
 	}
@@ -132,7 +134,8 @@ func (s *Session) change(runs int, closing bool) bool {
 	due := s.closed && s.runs == 0
 	s.mu.Unlock()
 	if due {
-		_ = s.session.Destroy() // It never fails.
+		destroy(s.session)
+		trim()
 	}
 	return true
 }
@@ -144,7 +147,7 @@ func Inspect(path string, opLibraries []string) (*signature.Signature, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer options.Destroy()
+	defer destroy(options)
 	inputs, outputs, err := binding.GetInputOutputInfoWithOptions(path, options)
 	if err != nil {
 		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", err)
@@ -165,3 +168,6 @@ func values(infos []binding.InputOutputInfo) []signature.Value {
 	}
 	return found
 }
+
+// destroy frees one of the binding's objects, which fails only the second time.
+func destroy(object interface{ Destroy() error }) { _ = object.Destroy() }

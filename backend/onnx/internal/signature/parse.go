@@ -60,6 +60,7 @@ func parse(file io.ReaderAt, size int64) (*parser, error) {
 			p.graph(f.body)
 		}
 	}
+	p.findExternal(span{0, size}, "model", 0)
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -153,11 +154,30 @@ func (p *parser) graph(graph span) {
 }
 
 func (p *parser) initializer(tensor span) {
-	for f := range p.fields(tensor) {
-		switch {
-		case f.id == tensorName:
-			p.initializers[p.text(f.body)] = true
-		case f.id == tensorExternalData && p.text(p.child(f.body, entryKey)) == "location":
+	p.initializers[p.text(p.child(tensor, tensorName))] = true
+}
+
+// toTensors lists, for each message of onnx.proto, the fields through which a tensor is reached.
+var toTensors = map[string]map[protowire.Number]string{
+	"model":     {modelGraph: "graph", 25: "function"},
+	"function":  {7: "node", 11: "attribute"},
+	"graph":     {1: "node", graphInitializer: "tensor", graphSparse: "sparse"},
+	"node":      {5: "attribute"},
+	"attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+	"sparse":    {sparseValues: "tensor", 2: "tensor"},
+}
+
+// findExternal notes the files of the tensors anywhere in a message.
+func (p *parser) findExternal(message span, kind string, depth int) {
+	const deepest = 100 // As in protobuf's own parsers.
+	if depth > deepest {
+		p.err = fmt.Errorf("it nests more than %d messages", deepest)
+	}
+	children := toTensors[kind]
+	for f := range p.fields(message) {
+		if child, ok := children[f.id]; ok {
+			p.findExternal(f.body, child, depth+1)
+		} else if kind == "tensor" && f.id == tensorExternalData && p.text(p.child(f.body, entryKey)) == "location" {
 			p.externalFiles[p.text(p.child(f.body, entryValue))] = true
 		}
 	}
@@ -179,9 +199,9 @@ func (p *parser) value(info span, isInput bool) Value {
 		case typeTensor:
 			p.tensorType(f.body, &v)
 		case typeSequence:
-			v.Unservable = "a sequence"
+			v.Type, v.Unservable = 0, "a sequence"
 		case typeMap:
-			v.Unservable = "a map"
+			v.Type, v.Unservable = 0, "a map"
 		}
 	}
 	return v

@@ -4,6 +4,7 @@ package signature
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,8 @@ import (
 // Signature is what a model takes and gives, in the order of its file.
 type Signature struct {
 	Inputs, Outputs []Value
+	// ExternalFiles hold weights, and are named from the model's folder.
+	ExternalFiles []string
 	// Bytes is the size of the file together with its external weights.
 	Bytes int64
 }
@@ -96,7 +99,11 @@ func Read(path string) (*Signature, error) {
 		return nil, fmt.Errorf("%s is not an ONNX model: %w", path, err)
 	}
 	model.Bytes = info.Size()
-	for name := range model.externalFiles {
+	model.ExternalFiles = slices.Sorted(maps.Keys(model.externalFiles))
+	for _, name := range model.ExternalFiles {
+		if !filepath.IsLocal(name) {
+			return nil, fmt.Errorf("%s keeps weights in the file %q, which is outside its folder", path, name)
+		}
 		weights, err := os.Stat(filepath.Join(filepath.Dir(path), name))
 		if err != nil {
 			return nil, fmt.Errorf("%s keeps weights in the file %q, which must lie beside it: %w", path, name, err)
