@@ -41,6 +41,9 @@ func TestGPU(t *testing.T) {
 	if got := cuda.metric("nerite_onnx_runs_total", "gpu"); got != 1 {
 		t.Errorf("%d requests took %v runs on the GPU, want 1", len(calls), got)
 	}
+	if gap := largestGap(t, calls[0], calls[1]); gap < 0.01 {
+		t.Errorf("the answers to different requests are only %g apart", gap)
+	}
 	for i, c := range calls {
 		for side, other := range map[string]*call{"the CPU's": reference.infer(c.Inputs...), "a lone run's": cuda.infer(c.Inputs...)} {
 			if gap := largestGap(t, c, other); !(gap <= 1e-4) {

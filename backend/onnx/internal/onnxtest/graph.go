@@ -4,6 +4,8 @@ package onnxtest
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,9 +116,9 @@ func describe(t backend.Tensor) Part {
 
 // Layers is a model of so many dense layers of one width, from "x" to "y", with made-up weights.
 func Layers(count, width int) []byte {
-	weights := make([]float32, width*width)
+	weights, random := make([]float32, width*width), rand.New(rand.NewPCG(1, 2))
 	for i := range weights {
-		weights[i] = float32(i*7919%201-100) / float32(10*width)
+		weights[i] = float32(random.NormFloat64() / math.Sqrt(float64(width))) // At this scale no layer loses the signal.
 	}
 	shape := fmt.Sprintf("FP32 [batch %d]", width)
 	graph := []Part{Input("x " + shape), Output("y " + shape), Initializer(backend.NewTensor("w", []int64{int64(width), int64(width)}, weights))}
@@ -125,5 +127,5 @@ func Layers(count, width int) []byte {
 		graph = append(graph, Node(fmt.Sprintf("m%d = MatMul %s w", i, cmp.Or(last, "x"))), Node(fmt.Sprintf("t%d = Tanh m%[1]d", i)))
 		last = fmt.Sprint("t", i)
 	}
-	return Model(append(graph, Node("y = Add x "+last))...)
+	return Model(append(graph, Node("y = Identity "+last))...)
 }
