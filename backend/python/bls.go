@@ -16,6 +16,7 @@ import (
 type innerCall struct {
 	worker *worker
 	id     uint64
+	model  string
 	flags  uint16
 	// The call is cancelled when all of these requests are. There may be none.
 	first, count uint64
@@ -44,21 +45,31 @@ func (w *worker) infer(f *frame) {
 	call := w.newInner(f, request.Sequence.ID == backend.SequenceID{})
 	request.Context, request.Sender = call.ctx, call
 
-	host, model := w.owner.Load().host, f.names[1]
-	if f.flags&flagStream == 0 {
-		// If there is no such model, Infer says so.
-		if config, _ := host.Config(model, given.version()); config.GetModelTransactionPolicy().GetDecoupled() {
-			request.Fail(backend.Errorf(backend.Unsupported, "model %q is decoupled: call it with decoupled=True", model))
-			return
+	host, model, buffer := w.owner.Load().host, f.names[1], f.buffer
+	submit := func() {
+		defer buffer.Release()
+		if err := host.Infer(model, given.version(), request); err != nil {
+			request.Fail(err)
 		}
 	}
-	if err := host.Infer(model, given.version(), request); err != nil {
-		request.Fail(err)
+	switch config, err := host.Config(model, given.version()); {
+	case err != nil: // Infer will either say why, or block while it loads the model on demand.
+		buffer.Retain()
+		w.running.Go(submit)
+	case config.GetModelTransactionPolicy().GetDecoupled() && f.flags&flagStream == 0:
+		request.Fail(call.refusal())
+	default:
+		buffer.Retain()
+		submit()
 	}
 }
 
+func (c *innerCall) refusal() error {
+	return backend.Errorf(backend.Unsupported, "model %q is decoupled: call it with decoupled=True", c.model)
+}
+
 func (w *worker) newInner(f *frame, follows bool) *innerCall {
-	call := &innerCall{worker: w, id: f.id, flags: f.flags}
+	call := &innerCall{worker: w, id: f.id, model: f.names[1], flags: f.flags}
 	if follows {
 		call.first, call.count = f.first, f.count
 	}
@@ -117,6 +128,9 @@ func (w *worker) cancelInner() {
 
 func (c *innerCall) Send(response backend.Response) {
 	w := c.worker
+	if !response.Final && c.flags&flagStream == 0 {
+		response = backend.Response{Err: c.refusal(), Final: true}
+	}
 	for !response.Final && c.unread.Load() > callWindow {
 		select {
 		case <-c.credited:
@@ -128,7 +142,7 @@ func (c *innerCall) Send(response backend.Response) {
 	if response.Err != nil || len(response.Parameters) > 0 {
 		f.fields = &fields{Parameters: parameters(response.Parameters), Error: failureOf(response.Err)}
 	}
-	if response.Final || c.flags&flagStream == 0 {
+	if response.Final {
 		f.flags = flagFinal
 		defer c.cancel()
 		w.mu.Lock()

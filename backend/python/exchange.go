@@ -70,7 +70,7 @@ func (w *worker) enter(p *packet, batch []*backend.Request) bool {
 			kind: kindRequest, id: x.id, tensors: request.Inputs, fields: requestFields(request),
 			names: append(append(names[:0], request.ID, ""), request.Outputs...),
 			flags: flagIf(flagStart, request.Sequence.Start) | flagIf(flagEnd, request.Sequence.End) |
-				flagIf(flagMore, i < len(batch)-1),
+				flagIf(flagMore, i < len(batch)-1) | flagIf(flagJSON, request.FromJSON),
 		}
 		p.add(&f)
 		w.requests[x.id] = x
@@ -101,12 +101,12 @@ func flagIf(flag uint16, set bool) uint16 {
 }
 
 func requestFields(r *backend.Request) *fields {
-	if len(r.Parameters) == 0 && r.Timeout == 0 && r.Sequence.ID == (backend.SequenceID{}) {
+	if len(r.Parameters)+len(r.OutputParameters) == 0 && r.Timeout == 0 && r.Sequence.ID == (backend.SequenceID{}) {
 		return nil
 	}
 	return &fields{
 		Parameters: parameters(r.Parameters), Timeout: uint64(r.Timeout.Microseconds()),
-		Sequence: r.Sequence.ID.Number, SequenceText: r.Sequence.ID.Text,
+		OutputParameters: r.OutputParameters, Sequence: r.Sequence.ID.Number, SequenceText: r.Sequence.ID.Text,
 	}
 }
 

@@ -16,13 +16,13 @@ import (
 // fields is the part of a frame that is rarely needed, and so travels as JSON.
 type fields struct {
 	// Of requests and responses.
-	Parameters       parameters            `json:"parameters,omitempty"`
-	OutputParameters map[string]parameters `json:"output_parameters,omitempty"`
-	Sequence         uint64                `json:"sequence,omitempty"`
-	SequenceText     string                `json:"sequence_text,omitempty"`
-	Timeout          uint64                `json:"timeout,omitempty"` // In microseconds.
-	Version          *int64                `json:"version,omitempty"`
-	Error            *failure              `json:"error,omitempty"`
+	Parameters       parameters                    `json:"parameters,omitempty"`
+	OutputParameters map[string]backend.Parameters `json:"-"` // The worker sends none.
+	Sequence         uint64                        `json:"sequence,omitempty"`
+	SequenceText     string                        `json:"sequence_text,omitempty"`
+	Timeout          uint64                        `json:"timeout,omitempty"` // In microseconds.
+	Version          *int64                        `json:"version,omitempty"`
+	Error            *failure                      `json:"error,omitempty"`
 
 	// Of the server's calls, and of all replies.
 	Method   string          `json:"method,omitempty"`
@@ -44,7 +44,7 @@ type fields struct {
 // appendTo writes parameters by hand, because encoding/json refuses NaN and Python accepts it.
 func (f *fields) appendTo(b []byte) []byte {
 	rest := *f
-	rest.Parameters, rest.OutputParameters = nil, nil
+	rest.Parameters = nil
 	text := marshal(&rest)
 	b = append(append(b, text[:len(text)-1]...), ',')
 	if len(text) == len("{}") {
@@ -56,7 +56,7 @@ func (f *fields) appendTo(b []byte) []byte {
 	if len(f.OutputParameters) > 0 {
 		b = append(b, `"output_parameters":{`...)
 		for name, each := range f.OutputParameters {
-			b = append(each.appendTo(append(append(b, marshal(name)...), ':')), ',')
+			b = append(parameters(each).appendTo(append(append(b, marshal(name)...), ':')), ',')
 		}
 		b = closeObject(b)
 	}

@@ -23,7 +23,6 @@ const (
 // settings is what the server reads of model-settings.json. MLServer's own code reads the rest.
 type settings struct {
 	Parameters struct {
-		Version            string `json:"version"`
 		EnvironmentPath    string `json:"environment_path"`
 		EnvironmentTarball string `json:"environment_tarball"`
 	} `json:"parameters"`
@@ -63,7 +62,7 @@ func (m *model) openMLServer(ctx context.Context) error {
 	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &given); err != nil {
 		return fmt.Errorf("%s: %w", m.file, err)
 	}
-	m.adapter, m.label = mlserverAdapter, given.Parameters.Version
+	m.adapter = mlserverAdapter
 	path := cmp.Or(given.Parameters.EnvironmentPath, given.Parameters.EnvironmentTarball)
 	if path != "" && !filepath.IsAbs(path) {
 		path = filepath.Join(m.spec.VersionDir, path)
@@ -94,6 +93,3 @@ func (m *model) openMLServer(ctx context.Context) error {
 
 // Unchecked reports whether the config's tensors are metadata only, as they are in MLServer.
 func (m *model) Unchecked() bool { return m.adapter == mlserverAdapter }
-
-// VersionLabel returns an MLServer model's parameters.version, or "".
-func (m *model) VersionLabel() string { return m.label }

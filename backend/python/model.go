@@ -34,8 +34,6 @@ type model struct {
 	limit         time.Duration
 	// inFlight is how many batches a worker is given at once.
 	inFlight int
-	// label is an MLServer model's name for its version.
-	label    string
 	metrics  *modelMetrics
 	restarts prometheus.Counter
 	// spare holds the worker that completed the config, until an instance takes it.

@@ -114,8 +114,8 @@ class Frame:
     __slots__ = ("count", "data", "fields_size", "flags", "id", "kind", "names_size", "size")
 
     def __init__(self, header: tuple[int, ...], data: memoryview) -> None:
-        self.size, self.id, _, self.count, self.kind, self.flags = header[:6]
-        self.names_size, self.fields_size = header[7:]
+        self.size, self.id, _, self.count, self.kind, self.flags, _, names, fields = header
+        self.names_size, self.fields_size = names, fields
         self.data = data
 
     def names(self) -> list[str]:

@@ -55,6 +55,14 @@ class Producer:
         return CPU, 0
 
 
+class Writable:
+    """Undoes NumPy's caution: what a plain capsule offers may be written to."""
+
+    def __init__(self, array: Array) -> None:
+        self.owner = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
 def export(array: Array, datatype: int, options: dict[str, Any]) -> Any:
     if not array.flags.writeable:
         array = array.copy()  # Older consumers cannot be told that memory is read-only.
@@ -81,5 +89,5 @@ def consume(name: str, source: Any) -> tuple[Array, bool]:
     code = described.code
     if code in CODES.values():
         described.code = UNSIGNED
-    array = np.from_dlpack(Producer(capsule))
+    array = np.asarray(Writable(np.from_dlpack(Producer(capsule))))
     return array.view(bool) if code == CODES[BOOL] else array, code == CODES[BF16]
