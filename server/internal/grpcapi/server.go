@@ -1,0 +1,188 @@
+// Package grpcapi serves the v2 protocol over gRPC.
+package grpcapi
+
+import (
+	"context"
+	"math"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/nerite-server/nerite/backend"
+	pb "github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/service"
+)
+
+// areas has every method. One that is missing takes the highest right.
+var areas = map[string]auth.Area{
+	"ServerLive": auth.Health, "ServerReady": auth.Health, "ModelReady": auth.Health,
+	"Check": auth.Health, "List": auth.Health, "Watch": auth.Health,
+	"ServerMetadata": auth.Metadata, "ModelMetadata": auth.Metadata, "ServerReflectionInfo": auth.Metadata,
+	"ModelInfer": auth.Inference, "ModelStreamInfer": auth.Inference,
+	"ModelConfig": auth.Config, "ModelStatistics": auth.Statistics,
+	"RepositoryIndex": auth.Index, "RepositoryModelLoad": auth.Repository, "RepositoryModelUnload": auth.Repository,
+	"SystemSharedMemoryStatus": auth.SharedMemory, "CudaSharedMemoryStatus": auth.SharedMemory,
+	"SystemSharedMemoryRegister": auth.SharedMemory, "CudaSharedMemoryRegister": auth.SharedMemory,
+	"SystemSharedMemoryUnregister": auth.SharedMemory, "CudaSharedMemoryUnregister": auth.SharedMemory,
+	"TraceSetting": auth.Trace, "LogSettings": auth.Logging,
+}
+
+func areaOf(fullMethod string) auth.Area {
+	if area, ok := areas[path.Base(fullMethod)]; ok {
+		return area
+	}
+	return auth.Repository
+}
+
+// A Server is a gRPC server with the inference, health and reflection services.
+type Server struct {
+	*grpc.Server
+	endpoint *service.Endpoint
+	compress bool
+	closing  chan struct{}
+}
+
+// New returns a Server. With compress, it gzips inference responses for clients that accept that.
+func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption) *Server {
+	s := &Server{endpoint: endpoint, compress: compress, closing: make(chan struct{})}
+	s.Server = grpc.NewServer(append([]grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2("proto")}),
+		grpc.MaxRecvMsgSize(s.messageLimit()),
+		// Workers keep their grown stacks, and fixed windows save the pings that would size them.
+		grpc.NumStreamWorkers(uint32(64 * runtime.GOMAXPROCS(0))),
+		grpc.StaticStreamWindowSize(4 << 20), grpc.StaticConnWindowSize(16 << 20),
+		grpc.UnaryInterceptor(s.aroundUnary), grpc.StreamInterceptor(s.aroundStream),
+		grpc.InTapHandle(s.admit),
+	}, options...)...)
+
+	description := pb.GRPCInferenceService_ServiceDesc
+	description.Methods, description.Streams = slices.Clone(description.Methods), slices.Clone(description.Streams)
+	infer := slices.IndexFunc(description.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == "ModelInfer" })
+	description.Methods[infer].Handler = s.infer
+	description.Streams[0].Handler = s.stream
+	s.RegisterService(&description, endpoint.Service)
+	grpc_health_v1.RegisterHealthServer(s, health{server: s})
+	reflection.Register(s)
+	return s
+}
+
+// messageLimit serves for both limits, because gRPC has one for a message before and after decompression.
+func (s *Server) messageLimit() int {
+	return int(min(s.endpoint.Limits.RequestBytes, s.endpoint.Limits.DecompressedBytes, math.MaxInt32))
+}
+
+// Shutdown takes no more calls, and waits for the running ones until the context ends.
+func (s *Server) Shutdown(ctx context.Context) {
+	close(s.closing)
+	stopped := make(chan struct{})
+	go func() {
+		s.GracefulStop()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-ctx.Done():
+		s.Stop()
+	}
+}
+
+func headerOf(ctx context.Context) func(string) string {
+	return func(key string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, key), ",") }
+}
+
+// admit checks credentials before any of a call's body is read.
+func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	area := areaOf(info.FullMethodName)
+	if !s.endpoint.Gate.Guards(area) {
+		return ctx, nil
+	}
+	err := s.endpoint.Gate.Check(area, func(key string) string { return strings.Join(info.Header.Get(key), ",") })
+	if err != nil {
+		return ctx, s.finish(ctx, info.FullMethodName, "", time.Now(), err)
+	}
+	return ctx, nil
+}
+
+// finish turns a call's error into a status, and logs the call.
+func (s *Server) finish(ctx context.Context, method, model string, start time.Time, err error) error {
+	if _, isStatus := err.(interface{ GRPCStatus() *status.Status }); err != nil && !isStatus { //nolint:errorlint // A status inside a model's error is not ours.
+		_, code := service.Status(err)
+		err = status.Error(code, service.Message(err))
+	}
+	if s.endpoint.AccessLog {
+		address := ""
+		if client, ok := peer.FromContext(ctx); ok {
+			address = client.Addr.String()
+		}
+		s.endpoint.LogAccess("grpc", address, method, model, status.Code(err).String(), start)
+	}
+	return err
+}
+
+func (s *Server) aroundUnary(ctx context.Context, in any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (out any, err error) {
+	start := time.Now()
+	if load, ok := in.(*pb.RepositoryModelLoadRequest); ok {
+		err = service.CheckOverride(load, s.endpoint.Trusted)
+	}
+	if err == nil {
+		out, err = handler(ctx, in)
+	}
+	return out, s.finish(ctx, info.FullMethod, "", start, err)
+}
+
+func (s *Server) aroundStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	start := time.Now()
+	return s.finish(stream.Context(), info.FullMethod, "", start, handler(server, stream))
+}
+
+// bind prepares a decoded request.
+func (s *Server) bind(ctx context.Context, r *request) error {
+	if r.err != nil {
+		return r.err
+	}
+	if s.endpoint.Forward != nil {
+		headers, _ := metadata.FromIncomingContext(ctx)
+		s.endpoint.ForwardHeaders(&r.Call, headers)
+	}
+	return s.endpoint.Bind(ctx, &r.Call, headerOf(ctx))
+}
+
+func (s *Server) chooseCompression(ctx context.Context) {
+	if s.compress {
+		_ = grpc.SetSendCompressor(ctx, "gzip") // It fails for a client that does not accept gzip.
+	}
+}
+
+func (s *Server) infer(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC fixes the order.
+	var start time.Time
+	if s.endpoint.AccessLog {
+		start = time.Now()
+	}
+	r := &request{limits: &s.endpoint.Limits}
+	defer r.Close()
+	var message encoded
+	err := decode(r)
+	if err == nil {
+		err = s.bind(ctx, r)
+	}
+	if err == nil {
+		s.chooseCompression(ctx)
+		err = r.Await(func(response *backend.Response) error {
+			message = encode(&r.Call, response, false)
+			return nil
+		})
+	}
+	return message, s.finish(ctx, pb.GRPCInferenceService_ModelInfer_FullMethodName, r.Model, start, err)
+}

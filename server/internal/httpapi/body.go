@@ -1,0 +1,94 @@
+package httpapi
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+
+	"github.com/nerite-server/nerite/backend"
+)
+
+// trustedLength is how much is allocated on the word of a Content-Length.
+const trustedLength = 4 << 20
+
+func invalid(format string, args ...any) error {
+	return backend.Errorf(backend.InvalidArgument, format, args...)
+}
+
+// readBody returns the decompressed body, and the buffer that holds it. The byte at index aligned
+// lies on a 64-byte boundary.
+func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]byte, *backend.Buffer, error) {
+	limit, flag := a.Limits.RequestBytes, "--max-request-bytes"
+	if r.ContentLength > limit {
+		return nil, nil, tooLarge(flag, limit)
+	}
+	var reader io.Reader = r.Body
+	if r.ContentLength < 0 {
+		reader = http.MaxBytesReader(w, r.Body, limit)
+	}
+	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding != "" && encoding != "identity" {
+		inflated, err := decompress(reader, encoding)
+		if err != nil {
+			return nil, nil, a.bodyError(err)
+		}
+		defer inflated.Close()
+		reader, limit, flag = inflated, a.Limits.DecompressedBytes, "--max-decompressed-bytes"
+	}
+
+	padding := -aligned & 63
+	buffer := backend.NewBuffer(padding + int(min(max(r.ContentLength, 512), trustedLength)) + 1)
+	for filled := padding; ; {
+		n, err := reader.Read(buffer.Bytes()[filled:])
+		switch filled += n; {
+		case int64(filled-padding) > limit:
+			buffer.Release()
+			return nil, nil, tooLarge(flag, limit)
+		case err == io.EOF:
+			return buffer.Bytes()[padding:filled], buffer, nil
+		case err != nil:
+			buffer.Release()
+			return nil, nil, a.bodyError(err)
+		case filled == len(buffer.Bytes()):
+			most := limit
+			if reader == r.Body {
+				most = r.ContentLength
+			}
+			larger := backend.NewBuffer(padding + int(min(4*int64(filled), most)) + 1)
+			copy(larger.Bytes(), buffer.Bytes())
+			buffer.Release()
+			buffer = larger
+		}
+	}
+}
+
+func decompress(body io.Reader, encoding string) (io.ReadCloser, error) {
+	if encoding != "gzip" && encoding != "deflate" {
+		return nil, errors.New("its Content-Encoding is not known; expected gzip, deflate or identity")
+	}
+	// Clients of Triton use the two names for either format.
+	buffered := bufio.NewReader(body)
+	if start, _ := buffered.Peek(2); string(start) == "\x1f\x8b" {
+		return gzip.NewReader(buffered)
+	}
+	return zlib.NewReader(buffered)
+}
+
+func tooLarge(flag string, limit int64) error {
+	return backend.Errorf(backend.TooLarge, "the request's body exceeds the maximum allowed input size, %s=%d", flag, limit)
+}
+
+func (a *api) bodyError(err error) error {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return tooLarge("--max-request-bytes", a.Limits.RequestBytes)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return backend.Errorf(backend.DeadlineExceeded, "the request's body did not arrive within --body-timeout-secs=%v", a.options.BodyTime.Seconds())
+	}
+	return invalid("cannot read or decompress the request's body: %w", err)
+}

@@ -1,0 +1,105 @@
+package httpapi
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/server/internal/service"
+	"github.com/nerite-server/nerite/server/internal/v2json"
+)
+
+// headerLength is the length of the JSON before the binary data, uncompressed.
+const headerLength = "Inference-Header-Content-Length"
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+func (a *api) infer(w http.ResponseWriter, r *http.Request) error {
+	c := &service.Call{Model: r.PathValue("model"), Version: r.PathValue("version")}
+	defer c.Close()
+	if err := a.decodeInfer(w, r, c); err != nil {
+		return err
+	}
+	if err := a.bind(r, c); err != nil {
+		return err
+	}
+	return c.Await(func(response *backend.Response) error {
+		held := scratch.Get().(*[]byte)
+		defer scratch.Put(held)
+		head, tail, err := v2json.AppendInfer((*held)[:0], c, response)
+		if *held = head; err == nil {
+			a.reply(w, r, head, tail)
+		}
+		return err
+	})
+}
+
+func (a *api) bind(r *http.Request, c *service.Call) error {
+	if a.Forward != nil {
+		a.ForwardHeaders(c, r.Header)
+	}
+	return a.Bind(r.Context(), c, r.Header.Get)
+}
+
+func (a *api) decodeInfer(w http.ResponseWriter, r *http.Request, c *service.Call) error {
+	length := -1
+	if stated := r.Header[headerLength]; len(stated) > 0 {
+		var err error
+		if length, err = strconv.Atoi(stated[0]); err != nil || length < 0 {
+			return invalid("Unable to parse inference header size, got: %.40q; expected a number of bytes in %s", stated[0], headerLength)
+		}
+	}
+	body, owner, err := a.readBody(w, r, max(length, 0))
+	if err != nil {
+		return err
+	}
+	defer owner.Release()
+	switch {
+	case length < 0:
+		length = len(body)
+	case length == 0:
+		return a.decodeRaw(r, c, body, owner)
+	case length > len(body):
+		return invalid("inference header size should be in range (0, %d), got: %d", len(body), length)
+	}
+	return v2json.DecodeInfer(c, body[:length], body[length:], owner, &a.Limits)
+}
+
+func (a *api) configOf(r *http.Request) (*inference.ModelConfig, error) {
+	out, err := a.ModelConfig(r.Context(), &inference.ModelConfigRequest{Name: r.PathValue("model"), Version: r.PathValue("version")})
+	return out.GetConfig(), err
+}
+
+// decodeRaw takes the body as the model's only input.
+func (a *api) decodeRaw(r *http.Request, c *service.Call, body []byte, owner *backend.Buffer) error {
+	config, err := a.configOf(r)
+	if err != nil {
+		return err
+	}
+	if len(config.GetInput()) != 1 {
+		return invalid("Raw request must only have 1 input to be deduced, but model '%s' has %d", c.Model, len(config.GetInput()))
+	}
+	input := config.GetInput()[0]
+	t := backend.Tensor{Name: input.GetName(), Type: backend.DataType(input.GetDataType()), Data: body, Buffer: owner}
+	count := 1
+	if t.Type == backend.Bytes {
+		t = backend.NewStrings(t.Name, nil, [][]byte{body})
+	} else {
+		count = len(body) / t.Type.Size()
+	}
+	variable := 0
+	for _, dim := range input.GetDims() {
+		if dim < 0 {
+			variable++
+		}
+	}
+	var fits bool
+	if t.Shape, fits = v2json.ShapeFor(input.GetDims(), config.GetMaxBatchSize() > 0, int64(count)); !fits || variable > 1 {
+		return invalid("The shape of the raw input '%s' can not be deduced from %d bytes of %v and the dims %v", t.Name, len(body), t.Type, input.GetDims())
+	}
+	t.Buffer.Retain()
+	c.Inputs, c.BinaryOutput = []backend.Tensor{t}, true
+	return a.Limits.CheckShape(t.Name, t.Shape)
+}

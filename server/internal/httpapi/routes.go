@@ -1,0 +1,169 @@
+// Package httpapi serves the v2 protocol over HTTP.
+package httpapi
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/service"
+	"github.com/nerite-server/nerite/server/internal/v2json"
+)
+
+// Options is what sets one HTTP listener apart.
+type Options struct {
+	// Origins may drive the server from a web page. "*" stands for all.
+	Origins []string
+	// Loopback is true if only this machine can reach the listener.
+	Loopback bool
+	// BodyTime is the limit on reading a body, and bounds the sending of one response or event.
+	BodyTime time.Duration
+}
+
+// A handler writes the response, or returns an error before it has written anything.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// A Route is one method on one path.
+type Route struct {
+	Method, Path string
+	Area         auth.Area
+	Handle       handler
+}
+
+type api struct {
+	*service.Endpoint
+	options Options
+}
+
+// New returns the handler of the protocol's routes.
+func New(endpoint *service.Endpoint, options Options) http.Handler {
+	a := &api{endpoint, options}
+	return a.serve(a.routes())
+}
+
+// NewCustom returns a handler of other routes, under the same guards.
+func NewCustom(endpoint *service.Endpoint, options Options, routes []Route) http.Handler {
+	return (&api{endpoint, options}).serve(routes)
+}
+
+func (a *api) routes() []Route {
+	const get, post = http.MethodGet, http.MethodPost
+	routes := []Route{
+		{get, "/v2", auth.Metadata, a.serverMetadata},
+		{get, "/v2/{$}", auth.Metadata, a.serverMetadata},
+		{get, "/v2/health/live", auth.Health, func(http.ResponseWriter, *http.Request) error { return nil }},
+		{get, "/v2/health/ready", auth.Health, a.serverReady},
+		{get, "/v2/models/stats", auth.Statistics, a.statistics},
+		{post, "/v2/repository/index", auth.Index, a.index},
+		{post, "/v2/repository/models/{model}/load", auth.Repository, a.load},
+		{post, "/v2/repository/models/{model}/unload", auth.Repository, a.unload},
+	}
+	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
+		routes = append(routes,
+			Route{get, model, auth.Metadata, a.modelMetadata},
+			Route{get, model + "/ready", auth.Health, a.modelReady},
+			Route{get, model + "/config", auth.Config, a.modelConfig},
+			Route{get, model + "/stats", auth.Statistics, a.statistics},
+			Route{post, model + "/infer", auth.Inference, a.infer},
+			Route{post, model + "/generate", auth.Inference, a.generate},
+			Route{post, model + "/generate_stream", auth.Inference, a.generateStream})
+	}
+	for _, method := range []string{get, post} {
+		routes = append(routes,
+			Route{method, "/v2/logging", auth.Logging, a.logSettings},
+			Route{method, "/v2/trace/setting", auth.Trace, a.traceSettings},
+			Route{method, "/v2/models/{model}/trace/setting", auth.Trace, a.traceSettings})
+	}
+	for _, region := range []string{"", "/region/{region}"} {
+		routes = append(routes,
+			Route{get, "/v2/systemsharedmemory" + region + "/status", auth.SharedMemory, a.regionStatus},
+			Route{post, "/v2/systemsharedmemory" + region + "/unregister", auth.SharedMemory, a.unregisterRegion},
+			Route{get, "/v2/cudasharedmemory" + region + "/status", auth.SharedMemory, a.cudaStatus},
+			Route{post, "/v2/cudasharedmemory" + region + "/unregister", auth.SharedMemory, a.unregisterCuda})
+	}
+	return append(routes,
+		Route{post, "/v2/systemsharedmemory/region/{region}/register", auth.SharedMemory, a.registerRegion},
+		Route{post, "/v2/cudasharedmemory/region/{region}/register", auth.SharedMemory, a.registerCuda})
+}
+
+// serve matches methods itself, so that every error is JSON.
+func (a *api) serve(routes []Route) http.Handler {
+	byPath := map[string]map[string]Route{}
+	for _, route := range routes {
+		if byPath[route.Path] == nil {
+			byPath[route.Path] = map[string]Route{}
+		}
+		byPath[route.Path][route.Method] = route
+	}
+	mux := http.NewServeMux()
+	for path, methods := range byPath {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { a.dispatch(w, r, methods) })
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, backend.Errorf(backend.NotFound, "Not Found: there is no route %.200q", r.URL.Path))
+	})
+	if !a.AccessLog {
+		return mux
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		start, recorded := time.Now(), &recorder{w, http.StatusOK}
+		mux.ServeHTTP(recorded, r)
+		a.LogAccess("http", r.RemoteAddr, r.Method+" "+r.URL.Path, r.PathValue("model"), strconv.Itoa(recorded.status), start)
+	})
+}
+
+func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[string]Route) {
+	answered, err := a.crossOrigin(w, r)
+	route, ok := methods[r.Method]
+	if r.Method == http.MethodHead {
+		route, ok = methods[http.MethodGet]
+	}
+	switch {
+	case answered:
+	case err != nil:
+	case !ok:
+		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
+		w.Header().Set("Allow", allowed)
+		writeStatus(w, http.StatusMethodNotAllowed, fmt.Errorf("Method Not Allowed: this route takes %s", allowed)) //nolint:staticcheck // Triton's phrase.
+	default:
+		if err = a.Gate.Check(route.Area, r.Header.Get); err == nil {
+			err = route.Handle(w, r)
+		}
+	}
+	if err != nil {
+		writeError(w, err)
+	}
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	status, _ := service.Status(err)
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	writeStatus(w, status, err)
+}
+
+func writeStatus(w http.ResponseWriter, status int, err error) {
+	w.Header()["Content-Type"] = jsonType
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(v2json.AppendError(nil, err)) // A client that has left needs no answer.
+}
+
+type recorder struct {
+	http.ResponseWriter
+	status int
+}
+
+func (r *recorder) WriteHeader(status int) {
+	r.status = status
+	r.ResponseWriter.WriteHeader(status)
+}
+
+func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }

@@ -1,0 +1,37 @@
+package service
+
+import (
+	"regexp"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/nerite-server/nerite/server/internal/auth"
+)
+
+// An Endpoint is the Service as one listener offers it.
+type Endpoint struct {
+	*Service
+	Gate *auth.Gate
+	// Forward picks the headers that become request parameters, or is nil.
+	Forward *regexp.Regexp
+	// Trusted allows loading with overrides.
+	Trusted bool
+}
+
+// ForwardHeaders turns the matching headers into parameters of the call, under lower-case names.
+// Credentials for the server stay behind.
+func (e *Endpoint) ForwardHeaders(c *Call, headers map[string][]string) {
+	for key, values := range headers {
+		if key = strings.ToLower(key); e.Forward.MatchString(key) && !e.Gate.IsCredential(key) {
+			c.SetParameter(key, ValidText(strings.Join(values, ", ")))
+		}
+	}
+}
+
+// LogAccess writes a line of the access log.
+func (s *Service) LogAccess(protocol, peer, target, model, status string, start time.Time) {
+	s.Log.Info("request", zap.String("protocol", protocol), zap.String("peer", peer), zap.String("target", target),
+		zap.String("model", model), zap.String("status", status), zap.Duration("took", time.Since(start)))
+}

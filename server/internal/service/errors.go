@@ -1,0 +1,92 @@
+package service
+
+import (
+	"net/http"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/nerite-server/nerite/backend"
+)
+
+var statuses = map[backend.Code]struct {
+	http int
+	grpc codes.Code
+}{
+	backend.Internal:         {http.StatusInternalServerError, codes.Internal},
+	backend.Unknown:          {http.StatusBadRequest, codes.Unknown},
+	backend.NotFound:         {http.StatusNotFound, codes.NotFound},
+	backend.InvalidArgument:  {http.StatusBadRequest, codes.InvalidArgument},
+	backend.Unavailable:      {http.StatusServiceUnavailable, codes.Unavailable},
+	backend.Unsupported:      {http.StatusNotImplemented, codes.Unimplemented},
+	backend.AlreadyExists:    {http.StatusBadRequest, codes.AlreadyExists},
+	backend.Cancelled:        {http.StatusBadRequest, codes.Canceled},
+	backend.DeadlineExceeded: {http.StatusRequestTimeout, codes.DeadlineExceeded},
+	backend.TooLarge:         {http.StatusRequestEntityTooLarge, codes.ResourceExhausted},
+	backend.Unauthenticated:  {http.StatusUnauthorized, codes.Unauthenticated},
+	backend.PermissionDenied: {http.StatusForbidden, codes.PermissionDenied},
+}
+
+// Status returns an error's status in both protocols.
+func Status(err error) (int, codes.Code) {
+	status, ok := statuses[backend.CodeOf(err)]
+	if !ok {
+		status = statuses[backend.Internal]
+	}
+	return status.http, status.grpc
+}
+
+// Message returns an error's text, short enough for the header in which gRPC sends it. The middle
+// of a long one is left out, since a traceback ends with its point.
+func Message(err error) string {
+	const limit = 2400 // Escaping can triple it, and clients take 8 KiB.
+	text := err.Error()
+	if len(text) > limit {
+		text = text[:limit/2] + " […] " + text[len(text)-limit/2:]
+	}
+	if text == "" {
+		return "the model failed without a message"
+	}
+	return ValidText(text)
+}
+
+// ValidText makes a model's text fit for a protobuf string.
+func ValidText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+
+func invalid(format string, args ...any) error {
+	return backend.Errorf(backend.InvalidArgument, format, args...)
+}
+
+// CheckShape refuses a shape that is past the limits, before anything is allocated for it.
+func (l *Limits) CheckShape(name string, shape []int64) error {
+	if len(shape) > l.Rank {
+		return backend.Errorf(backend.TooLarge, "input '%s' has more dimensions than --max-tensor-rank=%d", name, l.Rank)
+	}
+	for _, dim := range shape {
+		if dim < 0 {
+			return invalid("All input dimensions should be specified for input '%s', got %v; expected sizes from 0", name, shape)
+		}
+	}
+	if count, ok := backend.Elements(shape); !ok || count > l.Elements {
+		return backend.Errorf(backend.TooLarge, "input '%s' of shape %v has more elements than --max-tensor-elements=%d", name, shape, l.Elements)
+	}
+	return nil
+}
+
+// CheckTensors refuses a request with too many inputs or outputs.
+func (l *Limits) CheckTensors(count int) error {
+	if count > l.Tensors {
+		return backend.Errorf(backend.TooLarge, "the request names more inputs or outputs than --max-tensors=%d", l.Tensors)
+	}
+	return nil
+}
+
+// ParseDataType returns the datatype of an input.
+func ParseDataType(input, name string) (backend.DataType, error) {
+	kind, ok := backend.ParseDataType(name)
+	if !ok {
+		return 0, invalid("invalid datatype %.40q for input '%s'; expected BOOL, BYTES, FP16, FP32, FP64, BF16, "+
+			"or INT or UINT with 8, 16, 32 or 64", name, input)
+	}
+	return kind, nil
+}

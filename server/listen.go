@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"syscall"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/grpcapi"
+	"github.com/nerite-server/nerite/server/internal/httpapi"
+	"github.com/nerite-server/nerite/server/internal/service"
+)
+
+// listen opens each port that has an address, and serves it.
+func (s *Server) listen(ctx context.Context) error {
+	o := &s.options
+	for _, port := range []struct {
+		name     string
+		options  Listener
+		prefix   string // Of the restricted-API header.
+		listener *net.Listener
+		start    func(*service.Endpoint, net.Listener)
+	}{
+		{"http", o.HTTP, "", &s.listeners.http, s.startHTTP},
+		{"grpc", o.GRPC, "triton-grpc-protocol-", &s.listeners.grpc, s.startGRPC},
+		{"metrics", o.Metrics, "", &s.listeners.metrics, s.startMetrics},
+	} {
+		gate, err := auth.NewGate(s.tokens, port.options.Restrictions, port.prefix)
+		if err != nil {
+			return fmt.Errorf("the restrictions of the %s port: %w", port.name, err)
+		}
+		if port.options.Address == "" {
+			continue
+		}
+		listener, err := open(ctx, port.options)
+		if err != nil {
+			return fmt.Errorf("%w; choose another address or --%s-port", err, port.name)
+		}
+		*port.listener = listener
+		port.start(&service.Endpoint{
+			Service: s.service, Gate: gate, Forward: port.options.ForwardHeaders,
+			Trusted: isLoopback(listener) || gate.Guards(auth.Repository) || o.Security.AllowRemoteOverrides,
+		}, listener)
+	}
+	return nil
+}
+
+func open(ctx context.Context, options Listener) (net.Listener, error) {
+	var config net.ListenConfig
+	if options.ReusePort {
+		config.Control = func(_, _ string, socket syscall.RawConn) error {
+			var err error
+			return errors.Join(socket.Control(func(fd uintptr) {
+				err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
+			}), err)
+		}
+	}
+	return config.Listen(ctx, "tcp", options.Address)
+}
+
+func isLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+func (s *Server) httpOptions(listener net.Listener) httpapi.Options {
+	return httpapi.Options{Origins: s.options.Security.Origins, Loopback: isLoopback(listener), BodyTime: s.options.Limits.BodyTime}
+}
+
+func (s *Server) startHTTP(endpoint *service.Endpoint, listener net.Listener) {
+	s.http = s.serveHTTP(httpapi.New(endpoint, s.httpOptions(listener)), listener, s.options.HTTP.TLS)
+}
+
+func (s *Server) startMetrics(endpoint *service.Endpoint, listener net.Listener) {
+	s.metrics = s.serveHTTP(httpapi.NewCustom(endpoint, s.httpOptions(listener), s.metricsRoutes()), listener, s.options.Metrics.TLS)
+}
+
+func (s *Server) serveHTTP(handler http.Handler, listener net.Listener, secure *tls.Config) *http.Server {
+	// Failed handshakes and the like are the clients' business, so they are verbose.
+	errorLog, _ := zap.NewStdLogAt(s.service.Log, zap.DebugLevel) // The level is valid.
+	server := &http.Server{
+		Handler: handler, TLSConfig: secure.Clone(), ErrorLog: errorLog, IdleTimeout: -1,
+		ReadHeaderTimeout: s.options.Limits.HeaderTime, ReadTimeout: s.options.Limits.BodyTime,
+	}
+	s.run(func() error {
+		if secure != nil {
+			return server.ServeTLS(listener, "", "")
+		}
+		return server.Serve(listener)
+	})
+	return server
+}
+
+func (s *Server) startGRPC(endpoint *service.Endpoint, listener net.Listener) {
+	options := []grpc.ServerOption{grpc.ConnectionTimeout(s.options.Limits.HeaderTime)}
+	if secure := s.options.GRPC.TLS; secure != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+	}
+	s.grpc = grpcapi.New(endpoint, s.options.CompressGRPC, append(options, s.options.GRPCOptions...)...)
+	s.run(func() error { return s.grpc.Serve(listener) })
+}
+
+func (s *Server) run(serve func() error) {
+	s.serving.Go(func() {
+		if err := serve(); err != nil && !s.service.Stopping.Swap(true) {
+			s.service.Log.Error("a port has stopped serving, so the server is no longer ready", zap.Error(err))
+		}
+	})
+}
