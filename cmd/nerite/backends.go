@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/backend/ensemble"
+	"github.com/nerite-server/nerite/backend/onnx"
+	"github.com/nerite-server/nerite/backend/python"
+	"github.com/nerite-server/nerite/backend/repeat"
+)
+
+// backends returns the built-in ones. None loads a library or starts a process before a model needs it.
+func (s *settings) backends(log *zap.Logger) ([]backend.Backend, error) {
+	config := map[string]map[string]string{"onnxruntime": {}, "python": {}}
+	for _, text := range s.backendConfig {
+		scope, key, value, err := splitSetting("backend-config", text)
+		switch {
+		case err != nil:
+			return nil, err
+		case config[scope] != nil:
+			config[scope][key] = value
+		case scope == "" && key == "default-max-batch-size":
+			config["onnxruntime"][key] = value
+		case scope == "":
+			return nil, fmt.Errorf("--backend-config=%s is not supported; without a backend's name, expected default-max-batch-size", text)
+		default:
+			log.Warn(fmt.Sprintf("--backend-config=%s has no effect: only onnxruntime and python take settings", text))
+		}
+	}
+	interpreter, err := python.FindInterpreter(s.python)
+	if err != nil {
+		return nil, err
+	}
+	onnxBackend, err := onnx.New(onnx.Options{Library: s.onnxLibrary, Python: interpreter, Settings: config["onnxruntime"], Log: log})
+	if err != nil {
+		return nil, err
+	}
+	pythonBackend, err := python.New(python.Options{Interpreter: interpreter, Settings: config["python"], DebugModel: s.debugModel, Log: log})
+	return []backend.Backend{onnxBackend, pythonBackend, ensemble.New(), repeat.New()}, err
+}
