@@ -20,8 +20,8 @@ import (
 	"github.com/nerite-server/nerite/server/internal/service"
 )
 
-// listen opens each port that has an address, and serves it.
-func (s *Server) listen(ctx context.Context) error {
+// listen opens each port that has an address, and returns the functions that start serving them.
+func (s *Server) listen(ctx context.Context) (starts []func(), err error) {
 	o := &s.options
 	for _, port := range []struct {
 		name     string
@@ -36,22 +36,23 @@ func (s *Server) listen(ctx context.Context) error {
 	} {
 		gate, err := auth.NewGate(s.tokens, port.options.Restrictions, port.prefix)
 		if err != nil {
-			return fmt.Errorf("the restrictions of the %s port: %w", port.name, err)
+			return nil, fmt.Errorf("the restrictions of the %s port: %w", port.name, err)
 		}
 		if port.options.Address == "" {
 			continue
 		}
 		listener, err := open(ctx, port.options)
 		if err != nil {
-			return fmt.Errorf("%w; choose another address or --%s-port", err, port.name)
+			return nil, fmt.Errorf("%w; choose another address or --%s-port", err, port.name)
 		}
 		*port.listener = listener
-		port.start(&service.Endpoint{
+		endpoint := &service.Endpoint{
 			Service: s.service, Gate: gate, Forward: port.options.ForwardHeaders,
 			Trusted: isLoopback(listener) || gate.Guards(auth.Repository) || o.Security.AllowRemoteOverrides,
-		}, listener)
+		}
+		starts = append(starts, func() { port.start(endpoint, listener) })
 	}
-	return nil
+	return starts, nil
 }
 
 func open(ctx context.Context, options Listener) (net.Listener, error) {

@@ -44,15 +44,15 @@ type Server struct {
 	stopOnce  sync.Once
 }
 
-// Start opens the ports and loads the models, and returns when those are ready. The server is
-// live but not ready meanwhile. The context bounds the start only.
+// Start opens the ports and loads the models, and returns when those are ready. A client that
+// connects meanwhile is answered then. The context bounds the start only.
 func Start(ctx context.Context, options Options) (*Server, error) {
 	options.Limits = options.Limits.WithDefaults()
 	s := &Server{options: options, registry: prometheus.NewRegistry()}
 	if err := s.build(); err != nil {
 		return nil, err
 	}
-	err := s.listen(ctx)
+	starts, err := s.listen(ctx)
 	if err == nil {
 		err = s.service.Repository.Start(ctx)
 	}
@@ -60,10 +60,17 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		err = nil
 	}
 	if err != nil {
-		s.options.ShutdownDelay = 0
 		impatient, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		return nil, errors.Join(err, s.Shutdown(impatient))
+		for _, listener := range []net.Listener{s.listeners.http, s.listeners.grpc, s.listeners.metrics} {
+			if listener != nil {
+				listener.Close()
+			}
+		}
+		return nil, errors.Join(err, s.service.Repository.Close(impatient))
+	}
+	for _, start := range starts {
+		start()
 	}
 	return s, nil
 }
