@@ -29,9 +29,10 @@ func Load(library, python string) (version, path string, err error) {
 	defer loaded.Unlock()
 	if loaded.path == "" {
 		executable, _ := os.Executable() // Without it, the other places are left.
-		if loaded.path, err = load(library, executable, python); err != nil {
+		if path, err = load(library, executable, python); err != nil {
 			return "", "", err
 		}
+		loaded.path = path
 	}
 	if library != "" && library != loaded.path {
 		return "", "", fmt.Errorf("cannot load ONNX Runtime from %s: this process already uses %s", library, loaded.path)

@@ -73,7 +73,7 @@ func TestLibraryIsFoundBesideTheExecutableThenInPython(t *testing.T) {
 	}
 }
 
-func TestOldLibraryIsRefusedWithTelemetryOff(t *testing.T) {
+func TestOldLibraryIsRefusedEveryTimeWithTelemetryOff(t *testing.T) {
 	t.Setenv("ORT_DISABLE_TELEMETRY", "0")
 	library := filepath.Join(t.TempDir(), "old.so")
 	compile := exec.Command("cc", "-shared", "-fPIC", "-o", library, "-xc", "-")
@@ -82,8 +82,10 @@ func TestOldLibraryIsRefusedWithTelemetryOff(t *testing.T) {
 	if output, err := compile.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	if _, _, err := Load(library, ""); !strings.Contains(fmt.Sprint(err), library+": it is older than version 1.31") {
-		t.Errorf("got %v", err)
+	for attempt := range 2 {
+		if _, _, err := Load(library, ""); !strings.Contains(fmt.Sprint(err), library+": it is older than version 1.31") {
+			t.Errorf("attempt %d: %v", attempt, err)
+		}
 	}
 	if got := os.Getenv("ORT_DISABLE_TELEMETRY"); got != "1" {
 		t.Errorf("ORT_DISABLE_TELEMETRY is %q", got)
