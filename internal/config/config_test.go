@@ -1,0 +1,174 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+func readString(t *testing.T, text string) (*File, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "config.pbtxt")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Read(path)
+}
+
+// verdict returns everything that is said about a complete config of a Python model.
+func verdict(t *testing.T, text string) (problems []Problem) {
+	t.Helper()
+	file, err := readString(t, text)
+	if err != nil {
+		return (&File{}).Explain(err)
+	}
+	return append(file.Support("python"), file.Validate(file.Config, false)...)
+}
+
+func TestMistakeGivesLineAndFix(t *testing.T) {
+	const x = `name: "x" data_type: TYPE_FP32`
+	for text, want := range map[string][2]string{
+		"\nmax_batch: 4":                                                   {":2:", "unknown field: max_batch"},
+		"\nmax_batchsize: 4":                                               {":2:", "write max_batch_size"},
+		"input [\n{\n  dim: [1] }]":                                        {":3:", "write dims"},
+		"dynamic_batching {\n cheese: 1 }":                                 {":2:", "the fields here are preferred_batch_size, "},
+		"input {\n data_type: FP32 }":                                      {":2:", "write TYPE_FP32"},
+		"input { data_type: TYPE_BYTES }":                                  {":1:", "write TYPE_STRING"},
+		"\n\nmax_batch_size: ${batch}":                                     {":3:", "${batch} is an unfilled placeholder"},
+		"name: “model”":                                                    {":1:", "straight ones"},
+		"// remark":                                                        {":1:", "comments start with #"},
+		"name: \"caf\xe9\"":                                                {":1:", "save the file as UTF-8"},
+		"input {\n name: \"x\"\n":                                          {":2:", "ends too early"},
+		"input [{" + x + " dims: 1},\n{" + x + " dims: 1}]":                {":2: input[1].name", "declared twice"},
+		"# [{\noutput {" + x + "\n dims: [2,\n 0] }":                       {":3: output[0].dims", "sizes from 1"},
+		"input {" + x + " dims: 4\n reshape { shape: [3] } }":              {":2: input[0].reshape", "cannot be reshaped"},
+		"max_batch_size: 2 dynamic_batching {\npreferred_batch_size: 4 }":  {":2: dynamic_batching.preferred_batch_size", "which is 2"},
+		"dynamic_batching { priority_levels: 2 }":                          {":1: dynamic_batching.default_priority_level", "from 1"},
+		"default_model_filename: \"../other/1/model.py\"":                  {":1:", "leaves the model's folder"},
+		"instance_group [{},\n{ kind: KIND_CPU\n gpus: 0 }]":               {":3: instance_group[1].gpus", "KIND_GPU"},
+		"metric_tags [{key: \"a\"},\n{key: \"b-c\"}]":                      {":2: metric_tags[b-c]", "letters"},
+		"sequence_batching { control_input { name: \"s\"\n control {} } }": {":2:", "int32_false_true"},
+		"model_warmup {\n inputs { key: \"x\" value { data_type: TYPE_FP32 dims: -1 zero_data: true } } }": {":2:", "without -1"},
+	} {
+		problems := verdict(t, text)
+		if len(problems) != 1 || !strings.Contains(problems[0].Error(), "config.pbtxt"+want[0]) || !strings.Contains(problems[0].Error(), want[1]) {
+			t.Errorf("%q: got %v, want one problem with %q", text, problems, want)
+		}
+	}
+}
+
+func TestConfigAsEditorsSaveItReadsTheSame(t *testing.T) {
+	const clean = "# Größe\nname: \"modèle\"\nmax_batch_size: 4\n"
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	want := &inference.ModelConfig{Name: "modèle", MaxBatchSize: 4}
+	for _, text := range []string{"\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), wide, strings.Replace(clean, "öß", "\xf6\xdf", 1)} {
+		if file, err := readString(t, text); err != nil || !proto.Equal(file.Config, want) {
+			t.Errorf("%q: got %v, %v", text, file, err)
+		}
+	}
+}
+
+// honoured lists the fields that take effect, with all that is inside them. The tests of the
+// batcher, the repository and the backends show how.
+var honoured = strings.Fields(`name platform backend version_policy max_batch_size default_model_filename metric_tags
+	parameters model_warmup model_transaction_policy dynamic_batching model_metrics.metric_control.histogram_options
+	input.name input.data_type input.format input.dims input.reshape input.allow_ragged_batch input.optional
+	output.name output.data_type output.dims output.reshape output.label_filename
+	instance_group.name instance_group.kind instance_group.count instance_group.gpus
+	sequence_batching.direct sequence_batching.oldest sequence_batching.max_sequence_idle_microseconds
+	sequence_batching.control_input sequence_batching.iterative_sequence
+	sequence_batching.state.input_name sequence_batching.state.output_name sequence_batching.state.data_type
+	sequence_batching.state.dims sequence_batching.state.initial_state
+	ensemble_scheduling.max_inflight_requests ensemble_scheduling.step.model_name ensemble_scheduling.step.model_version
+	ensemble_scheduling.step.input_map ensemble_scheduling.step.output_map`)
+
+// fill sets a field, and those on the way to it, to something other than their defaults.
+func fill(message protoreflect.Message, path []protoreflect.FieldDescriptor) {
+	field := path[0]
+	sample := func(field protoreflect.FieldDescriptor, fresh func() protoreflect.Value) protoreflect.Value {
+		if field.Message() != nil {
+			value := fresh()
+			if len(path) > 1 {
+				fill(value.Message(), path[1:])
+			}
+			return value
+		}
+		return protoreflect.ValueOf(map[protoreflect.Kind]any{
+			protoreflect.BoolKind: true, protoreflect.StringKind: "x", protoreflect.EnumKind: protoreflect.EnumNumber(1),
+			protoreflect.Int32Kind: int32(1), protoreflect.Int64Kind: int64(1), protoreflect.Uint32Kind: uint32(1),
+		}[field.Kind()])
+	}
+	switch {
+	case field.IsMap():
+		entries := message.Mutable(field).Map()
+		entries.Set(protoreflect.ValueOf("x").MapKey(), sample(field.MapValue(), entries.NewValue))
+	case field.IsList():
+		items := message.Mutable(field).List()
+		items.Append(sample(field, items.NewElement))
+	default:
+		message.Set(field, sample(field, func() protoreflect.Value { return message.NewField(field) }))
+	}
+}
+
+func TestEveryFieldIsHonouredOrWarnedAboutOrRefused(t *testing.T) {
+	var walk func(protoreflect.MessageDescriptor, []protoreflect.FieldDescriptor, string)
+	walk = func(message protoreflect.MessageDescriptor, above []protoreflect.FieldDescriptor, prefix string) {
+		for i := range message.Fields().Len() {
+			field := message.Fields().Get(i)
+			path, name := append(slices.Clip(above), field), prefix+string(field.Name())
+			switch {
+			case slices.Contains(honoured, name):
+			case field.Message() != nil && !field.IsMap():
+				walk(field.Message(), path, name+".")
+			default:
+				file := &File{Config: &inference.ModelConfig{}}
+				fill(file.Config.ProtoReflect(), path)
+				if !slices.ContainsFunc(file.Support("python"), func(p Problem) bool {
+					return strings.HasPrefix(name, strings.ReplaceAll(p.Field, "[0]", ""))
+				}) {
+					t.Errorf("%s is ignored in silence", name)
+				}
+			}
+		}
+	}
+	walk((&inference.ModelConfig{}).ProtoReflect().Descriptor(), nil, "")
+}
+
+func TestGPUConfigFollowsTheHardware(t *testing.T) {
+	gpus := func(count int) func() (int, error) { return func() (int, error) { return count, nil } }
+	for _, c := range []struct {
+		group    string
+		hardware Hardware
+		devices  []int
+		kind     inference.ModelInstanceGroup_Kind
+		severity Severity
+	}{
+		{"kind: KIND_GPU count: 2", Hardware{GPUs: gpus(2)}, []int{0, 1, 0, 1}, inference.ModelInstanceGroup_KIND_GPU, ""},
+		{"gpus: 1", Hardware{GPUs: gpus(2)}, []int{1}, inference.ModelInstanceGroup_KIND_GPU, ""},
+		{"", Hardware{GPUs: gpus(0), CPUInstances: 3}, []int{0, 0, 0}, inference.ModelInstanceGroup_KIND_CPU, ""},
+		{"kind: KIND_GPU gpus: 2", Hardware{GPUs: gpus(2)}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, Warning},
+		{"kind: KIND_GPU", Hardware{GPUs: gpus(0), RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, Unsupported},
+		{"kind: KIND_CPU", Hardware{RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, ""},
+	} {
+		file, err := readString(t, "instance_group {"+c.group+"}")
+		if err != nil {
+			t.Fatal(err)
+		}
+		specs, problems := file.Place(file.Config, c.hardware)
+		var devices []int
+		for _, spec := range specs {
+			devices = append(devices, spec.Device)
+		}
+		if !slices.Equal(devices, c.devices) || specs[0].Kind != c.kind || append(problems, Problem{})[0].Severity != c.severity {
+			t.Errorf("%q: got %v and %v", c.group, specs, problems)
+		}
+	}
+}
