@@ -1,0 +1,37 @@
+package repository
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nerite-server/nerite/internal/config"
+)
+
+// readLabels returns the lines of each output's label file, by the output's name.
+func (p *plan) readLabels() (labels map[string][]string, problems []config.Problem) {
+	labels = map[string][]string{}
+	for i, output := range p.config.GetOutput() {
+		file := output.GetLabelFilename()
+		if !filepath.IsLocal(file) {
+			continue
+		}
+		var err error
+		if labels[output.GetName()], err = readLines(filepath.Join(p.dir, file)); err != nil {
+			problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("output[%d].label_filename", i),
+				"%v; expected a UTF-8 file beside the config, with one label a line", err))
+		}
+	}
+	return labels, problems
+}
+
+func readLines(path string) (lines []string, err error) {
+	text, err := config.ReadText(path)
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+		if lines = append(lines, strings.TrimSuffix(line, "\n")); !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return nil, fmt.Errorf("%s:%d: %q is in another encoding", path, len(lines), line)
+		}
+	}
+	return lines, err
+}
