@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,7 +88,7 @@ func (r *Repository) open(ctx context.Context, p *plan, version int64, files *fi
 func (r *Repository) newModel(p *plan, version int64) *Model {
 	return &Model{
 		Name: p.name, Version: version, VersionName: p.versionName(version), Config: proto.CloneOf(p.config),
-		repository: r, dependencies: p.dependencies(), labels: map[string][]string{},
+		repository: r, dependencies: p.dependencies(),
 		log: r.log.With(zap.String("model", p.name), zap.Int64("version", version)),
 	}
 }
@@ -109,18 +108,8 @@ func (m *Model) prepare(ctx context.Context, p *plan) []config.Problem {
 	}
 	problems := p.file.Validate(m.Config, false)
 	config.FillDefaults(m.Config)
-	for i, output := range m.Config.GetOutput() {
-		if file := output.GetLabelFilename(); filepath.IsLocal(file) {
-			text, err := config.ReadText(filepath.Join(p.dir, file))
-			if err != nil {
-				problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("output[%d].label_filename", i),
-					"%v; put the file beside the config, with one label a line", err))
-			}
-			for line := range strings.Lines(text) {
-				m.labels[output.GetName()] = append(m.labels[output.GetName()], strings.TrimRight(line, "\r\n"))
-			}
-		}
-	}
+	labels, unread := p.readLabels()
+	m.labels, problems = labels, append(problems, unread...)
 	m.signature = newSignature(m.Config)
 	if unchecked, ok := m.opened.(backend.Unchecked); ok && unchecked.Unchecked() {
 		m.signature.open = true
