@@ -61,7 +61,10 @@ def minilm(path: Path) -> None:
 
 def resnet(path: Path) -> None:
     """Builds ResNet-18 around timm's weights, which spares installing PyTorch to export it."""
-    graph, weights = Graph(), load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    graph, weights = (
+        Graph(),
+        load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")),
+    )
 
     def convolve(x: str, conv: str, norm: str, stride: int) -> str:
         kernel = weights[f"{conv}.weight"]

@@ -58,7 +58,9 @@ def details(rows: list[Row], results: Results) -> str:
             middle, spread = medians[run.label], ""
             if rates := [sample["rate"] for sample in samples[run.label] if "rate" in sample]:
                 spread = f"{number(middle['rate'])} ({number(min(rates))}–{number(max(rates))})"
-            lines.append([*line, spread, *(number(middle[c]) if c in middle else "" for c in COLUMNS)])
+            lines.append(
+                [*line, spread, *(number(middle[c]) if c in middle else "" for c in COLUMNS)]
+            )
     return table(["Row", "Server and config", "Requests a second", *COLUMNS.values()], lines)
 
 

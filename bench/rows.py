@@ -22,7 +22,10 @@ def faster(peer: str, times: float | None, label: str = "nerite") -> Target:
 
 def cheaper(share: float | None) -> Target:
     return Target(
-        "CPU against Triton", lambda m: m["nerite"]["cpu_us"] / m.best("triton")["cpu_us"], None, share
+        "CPU against Triton",
+        lambda m: m["nerite"]["cpu_us"] / m.best("triton")["cpu_us"],
+        None,
+        share,
     )
 
 
@@ -46,7 +49,10 @@ def tenfold(name: str, title: str, run: Run, growth: int, **larger: Any) -> Row:
     """Cost is linear if a request's CPU grows as its work does, give or take the caches."""
     other = variant(run, "nerite", **larger)
     target = Target(
-        "CPU per request", lambda m: m[other.label]["cpu_us"] / m["nerite"]["cpu_us"], None, 1.5 * growth
+        "CPU per request",
+        lambda m: m[other.label]["cpu_us"] / m["nerite"]["cpu_us"],
+        None,
+        1.5 * growth,
     )
     return Row(name, title, [run, other], [target])
 
@@ -99,10 +105,16 @@ ROWS = [
         ("nerite", {"padding": True}),
     ),
     contest(
-        "mixed-open", "MiniLM, 6 to 40 tokens, 100 a second", replace(MIXED, rate=100), None, PER_CORE
+        "mixed-open",
+        "MiniLM, 6 to 40 tokens, 100 a second",
+        replace(MIXED, rate=100),
+        None,
+        PER_CORE,
     ),
     extend(
-        contest("resnet", "ResNet-18, 8 clients", Run("resnet", clients=8), 1, PER_CORE | UNBATCHED),
+        contest(
+            "resnet", "ResNet-18, 8 clients", Run("resnet", clients=8), 1, PER_CORE | UNBATCHED
+        ),
         [faster("bare", 0.95)],
         bare(1),
     ),

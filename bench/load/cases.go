@@ -92,8 +92,10 @@ type number interface {
 func formatOf[T number]() format {
 	kind := backend.NewTensor[T]("", nil, nil).Type
 	return format{
-		pack:   func(data []float64) []byte { return backend.NewTensor("", nil, convert[T](data)).Data },
-		unpack: func(raw []byte) []float64 { return convert[float64](backend.Values[T](&backend.Tensor{Type: kind, Data: raw})) },
+		pack: func(data []float64) []byte { return backend.NewTensor("", nil, convert[T](data)).Data },
+		unpack: func(raw []byte) []float64 {
+			return convert[float64](backend.Values[T](&backend.Tensor{Type: kind, Data: raw}))
+		},
 	}
 }
 
