@@ -184,5 +184,5 @@ func (s *settings) declareLimits(g group) {
 	limit(g, &l.Streams, "max-streams", "open gRPC and generate streams")
 	limit(g, &l.Sequences, "max-sequences", "sequences of one model, with the backlog")
 	g.duration(&l.HeaderTime, "header-timeout-secs", l.HeaderTime, time.Second, "time for HTTP headers or a gRPC handshake to arrive")
-	g.duration(&l.BodyTime, "body-timeout-secs", l.BodyTime, time.Second, "time for a request's body to arrive, and for an HTTP response to leave")
+	g.duration(&l.BodyTime, "body-timeout-secs", l.BodyTime, time.Second, "time for an HTTP request's body to arrive, and for its response to leave")
 }
