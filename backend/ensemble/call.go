@@ -38,7 +38,8 @@ func (c *call) submit(refusal error) {
 	if refusal == nil {
 		refusal = r.host.Infer(s.model, s.version, &backend.Request{
 			Context: c.ctx, ID: parent.ID, Inputs: c.inputs, Outputs: s.outputNames, Parameters: parent.Parameters,
-			Priority: parent.Priority, Timeout: parent.Timeout, Sequence: parent.Sequence, Sender: c,
+			Priority: parent.Priority, Timeout: parent.Timeout, Sequence: parent.Sequence,
+			HoldsCaller: parent.HoldsCaller, Sender: c,
 		})
 	}
 	if s.stateful && s.within == nil {
