@@ -39,6 +39,8 @@ lint: $(TOOLS)/golangci-lint $(DEV)/.ready ## Check style and types
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
+	@# To mypy every model.py is the same module, so each is checked by itself.
+	find models examples -path '*/[0-9]/model.py' -print0 | xargs -0 -n1 $(DEV)/bin/mypy
 
 proto: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc ## Regenerate proto/inference
 	cd proto && PATH="$(TOOLS):$$PATH" buf generate
