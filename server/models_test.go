@@ -197,3 +197,11 @@ func TestInitialStateComesFromItsFile(t *testing.T) {
 	f.expect(fmt.Sprint(f.streamed(inSequence(message("m", scalar("x", 0)), 1, true, false), inSequence(message("m", scalar("x", 0)), 1, false, true))),
 		"[y[1]=[41] y[1]=[42]]")
 }
+
+func TestMisspeltModelAtTheStartIsShownAndFailsReadiness(t *testing.T) {
+	f := newFixture(t, map[string]string{"one": adding(1, "")})
+	f.start(managed(server.ModelOptions{Explicit: true, Load: []string{"one", "tow"}, TolerateErrors: true}))
+	f.expect(f.index(), `{tow  UNAVAILABLE  no repository has a model folder named "tow"}`)
+	ready, err := f.ServerReady(t.Context(), nil)
+	f.expect(fmt.Sprint(ready.GetReady(), err), "false <nil>")
+}

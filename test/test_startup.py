@@ -102,6 +102,7 @@ LABELS = "whelk\nbigorneau épineux\n\nlimpet"
 SAVED = {
     "plain": LABELS.encode(),
     "windows": ("\ufeff" + LABELS.replace("\n", "\r\n") + "\r\n").encode(),
+    "padded": LABELS.replace("\n", " \t\r").encode(),
     "wide": LABELS.encode("utf-16"),
 }
 LABELLED = config({"x": "FP32 [-1]"}, {"y": 'FP32 [-1] label_filename: "labels.txt"'}, batch=8)

@@ -30,7 +30,7 @@ func (r *Repository) Index(ctx context.Context, readyOnly bool) ([]Status, error
 	index := []Status{}
 	r.mu.RLock()
 	for name, e := range r.entries {
-		if len(found[name]) > 0 || len(e.served)+len(e.draining) > 0 {
+		if len(found[name]) > 0 || len(e.served)+len(e.draining) > 0 || e.cause == requested {
 			if lines := e.statuses(); len(lines) > 0 {
 				index = append(index, lines...)
 				delete(found, name)

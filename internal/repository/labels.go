@@ -29,7 +29,7 @@ func (p *plan) readLabels() (labels map[string][]string, problems []config.Probl
 func readLines(path string) (lines []string, err error) {
 	text, err := config.ReadText(path)
 	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
-		if lines = append(lines, strings.TrimSuffix(line, "\n")); !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+		if lines = append(lines, strings.TrimSpace(line)); !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, fmt.Errorf("%s:%d: %q is in another encoding", path, len(lines), line)
 		}
 	}

@@ -82,7 +82,7 @@ func (p *pass) load(ctx context.Context, name string, override backend.Override,
 	}
 	files, err := p.files(ctx, name, override)
 	defer files.release()
-	if err != nil && len(p.found[name]) == 0 {
+	if err != nil && len(p.found[name]) == 0 && (why != requested || p.started.Load()) {
 		return fmt.Errorf("failed to load '%s': %w", name, err)
 	}
 	var plan *plan
