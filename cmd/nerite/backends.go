@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 
 	"go.uber.org/zap"
 
@@ -11,6 +13,13 @@ import (
 	"github.com/nerite-server/nerite/backend/python"
 	"github.com/nerite-server/nerite/backend/repeat"
 )
+
+// ownPython is the variable in which the wheel's launcher names the environment that it is in.
+const ownPython = "NERITE_PYTHON"
+
+func (s *settings) interpreter() (string, error) {
+	return python.FindInterpreter(cmp.Or(s.python, os.Getenv(ownPython)))
+}
 
 // backends returns the built-in ones. None loads a library or starts a process before a model needs it.
 func (s *settings) backends(log *zap.Logger) ([]backend.Backend, error) {
@@ -30,11 +39,12 @@ func (s *settings) backends(log *zap.Logger) ([]backend.Backend, error) {
 			log.Warn(fmt.Sprintf("--backend-config=%s has no effect: only onnxruntime and python take settings", text))
 		}
 	}
-	interpreter, err := python.FindInterpreter(s.python)
+	interpreter, err := s.interpreter()
 	if err != nil {
 		return nil, err
 	}
-	onnxBackend, err := onnx.New(onnx.Options{Library: s.onnxLibrary, Python: interpreter, Settings: config["onnxruntime"], Log: log})
+	runtimeHome := cmp.Or(os.Getenv(ownPython), interpreter)
+	onnxBackend, err := onnx.New(onnx.Options{Library: s.onnxLibrary, Python: runtimeHome, Settings: config["onnxruntime"], Log: log})
 	if err != nil {
 		return nil, err
 	}

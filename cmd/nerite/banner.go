@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -29,6 +30,7 @@ func printBanner(ctx context.Context, out io.Writer, running *server.Server, opt
 		{"HTTP", addresses.HTTP, baseURL(addresses.HTTP, options.HTTP)},
 		{"gRPC", addresses.GRPC, addresses.GRPC},
 		{"Metrics", addresses.Metrics, baseURL(addresses.Metrics, options.Metrics) + "/metrics"},
+		{"Console", addresses.HTTP, baseURL(reachable(addresses.HTTP), options.HTTP) + "/ui"},
 	} {
 		if address, err := netip.ParseAddrPort(line[1]); err == nil {
 			fmt.Fprintf(table, "  %s\t%s\n", line[0], line[2])
@@ -54,6 +56,14 @@ func printBanner(ctx context.Context, out io.Writer, running *server.Server, opt
 
 func cell(text string) string { return logging.Text(strings.Join(strings.Fields(text), " "), "") }
 
+// reachable turns the address that stands for every interface into one that can be called.
+func reachable(address string) string {
+	if parsed, err := netip.ParseAddrPort(address); err == nil && parsed.Addr().IsUnspecified() {
+		return fmt.Sprintf("127.0.0.1:%d", parsed.Port())
+	}
+	return address
+}
+
 func baseURL(address string, listener server.Listener) string {
 	if listener.TLS != nil {
 		return "https://" + address
@@ -63,12 +73,11 @@ func baseURL(address string, listener server.Listener) string {
 
 // curl returns a request to the ready model that is surest to take made-up data, or else one for the index.
 func curl(ctx context.Context, running *server.Server, models []server.ModelStatus, options *server.Options) string {
-	address := strings.NewReplacer("0.0.0.0:", "127.0.0.1:", "[::]:", "127.0.0.1:").Replace(running.Addresses().HTTP)
 	command := "curl "
 	if options.Security.TokenFile != "" {
 		command += `-H "Authorization: Bearer $TOKEN" `
 	}
-	base := baseURL(address, options.HTTP)
+	base := baseURL(reachable(running.Addresses().HTTP), options.HTTP)
 	for _, platforms := range [][]string{{"onnxruntime_onnx"}, {"", "ensemble"}} {
 		for _, m := range models {
 			if m.State != "READY" {
@@ -87,9 +96,11 @@ func curl(ctx context.Context, running *server.Server, models []server.ModelStat
 	return command + "-X POST " + quote(base+"/v2/repository/index")
 }
 
+var plainWord = regexp.MustCompile(`^[\w%+,./:=@-]+$`)
+
 // quote makes one word for a POSIX shell.
 func quote(text string) string {
-	if !strings.ContainsAny(text, "'\"$&[]{}") {
+	if plainWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

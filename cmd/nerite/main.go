@@ -2,8 +2,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,10 +13,21 @@ import (
 	"github.com/nerite-server/nerite/internal/version"
 )
 
+// exitStatus ends the program with a status, after a command has said all that there is to say.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
 func main() {
-	root := newRoot()
-	root.SetArgs(asTritonReads(root.Flags(), os.Args[1:]))
-	if err := root.Execute(); err != nil {
+	root, args := newRoot(), os.Args[1:]
+	if len(args) > 0 && !strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		root.SetArgs(asTritonReads(root.Flags(), args))
+	}
+	err := root.Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "nerite:", logging.Text(err.Error(), "  "))
 		os.Exit(1)
 	}
@@ -22,13 +35,24 @@ func main() {
 
 func newRoot() *cobra.Command {
 	var settings settings
+	var addressFile string
 	root := &cobra.Command{
-		Use: "nerite --model-repository=DIR", Short: "Serve a Triton model repository", Version: version.Number,
-		Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
-		RunE: func(command *cobra.Command, _ []string) error {
-			return serve(command.Context(), &settings, command.Flags())
+		Use: "nerite", Version: version.Number, Args: cobra.ArbitraryArgs,
+		SilenceUsage: true, SilenceErrors: true, SuggestionsMinimumDistance: 2,
+		RunE: func(command *cobra.Command, paths []string) error {
+			if len(paths)+len(settings.options.Repositories) == 0 {
+				return errors.New("there is no model repository; name one with --model-repository, or see `nerite --help`")
+			}
+			if err := checkPaths(command, paths); err != nil {
+				return err
+			}
+			return serve(command.Context(), &settings, command.Flags(), paths, addressFile)
 		},
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 	}
 	settings.declare(root.Flags())
+	group{root.Flags(), "Network"}.text(&addressFile, "address-file", "", "write the three ports' addresses here as JSON, once the server is up")
+	root.AddCommand(newCheck(), newConfig(), newPull())
+	addHelp(root)
 	return root
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"os"
 	"os/signal"
 	"syscall"
@@ -14,7 +16,7 @@ import (
 )
 
 // serve runs the server until a signal stops it. A second signal ends the process at once.
-func serve(ctx context.Context, s *settings, flags *pflag.FlagSet) error {
+func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []string, addressFile string) error {
 	if err := s.resolve(flags); err != nil {
 		return err
 	}
@@ -29,6 +31,13 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet) error {
 	if s.options.Backends, err = s.backends(log); err != nil {
 		return err
 	}
+	var named loose
+	defer named.remove()
+	repositories, err := named.gather(paths)
+	if err != nil {
+		return err
+	}
+	s.options.Repositories, s.options.Backends = append(s.options.Repositories, repositories...), named.adapt(s.options.Backends)
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -46,10 +55,20 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet) error {
 	if s.log.Format != "json" {
 		printBanner(ctx, os.Stdout, running, &s.options)
 	}
-
-	<-ctx.Done()
+	if err = writeAddresses(addressFile, running.Addresses()); err == nil {
+		<-ctx.Done()
+	}
 	log.Info("stopping")
 	patience, cancel := context.WithTimeout(context.Background(), s.options.ShutdownDelay+s.exitTime)
 	defer cancel()
-	return running.Shutdown(patience)
+	return errors.Join(err, running.Shutdown(patience))
+}
+
+// writeAddresses ends the file with a line break, by which a reader knows that it is whole.
+func writeAddresses(path string, a server.Addresses) error {
+	if path == "" {
+		return nil
+	}
+	text, _ := json.Marshal(map[string]string{"http": a.HTTP, "grpc": a.GRPC, "metrics": a.Metrics}) // It is all text.
+	return os.WriteFile(path, append(text, '\n'), 0o644)
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
@@ -97,4 +98,19 @@ func blamesConfig(err error) bool {
 // Problem returns a problem with a field, such as input[0].dims, at the line where it is written.
 func (f *File) Problem(severity Severity, field, format string, args ...any) Problem {
 	return Problem{severity, f.Path, locate(f.text, field), field, fmt.Sprintf(format, args...)}
+}
+
+var mentioned = regexp.MustCompile(`"[^"]+"|^[a-z_]+(?:\.[a-z_]+|\[\d+\])+`)
+
+// Warning turns a backend's log entry into a problem, at the line of the field that it starts
+// with or of the first word that it quotes.
+func (f *File) Warning(message string) Problem {
+	problem := Problem{Severity: Warning, File: f.Path, Message: message}
+	word := mentioned.FindString(message)
+	if before, _, found := strings.Cut(f.text, word); found && strings.HasPrefix(word, `"`) {
+		problem.Line = 1 + strings.Count(before, "\n")
+	} else if word != "" {
+		problem.Line = locate(f.text, word)
+	}
+	return problem
 }

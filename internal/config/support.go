@@ -1,10 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // Support returns what the written config asks for and Nerite does not do: a warning where only
@@ -25,12 +27,6 @@ func (f *File) Support(backendName string) []Problem {
 		c.refuse(family != FirstResponseHistogram, field, "only the buckets of "+FirstResponseHistogram+" can be set; remove it")
 		c.require(len(buckets) > 0 && slices.IsSorted(buckets) && len(slices.Compact(slices.Clone(buckets))) == len(buckets),
 			field, "has the buckets %v; write them in rising order", buckets)
-	}
-	for _, key := range slices.Sorted(maps.Keys(c.config.GetParameters())) {
-		if found := placeholder.FindString(c.config.GetParameters()[key].GetStringValue()); strings.HasPrefix(found, "$") {
-			c.problems = append(c.problems, f.Problem(Warning, "parameters["+key+"]",
-				"%s looks like an unfilled placeholder of a template; the model gets it as it is", found))
-		}
 	}
 	return c.problems
 }
@@ -113,7 +109,7 @@ func (c *checker) optimizationSupport(onnx bool) {
 // MissingBackend explains why no backend runs the model. The field is backend, platform or empty.
 func (f *File) MissingBackend(field, name string, known []string) Problem {
 	if placeholder.MatchString(name) {
-		return f.Problem(Invalid, field, "%s is an unfilled placeholder of a template: replace it with a value", name)
+		return f.Problem(Invalid, field, unfilled, name)
 	}
 	advice := "run it from a model.py with backend: \"python\", or export it to ONNX"
 	switch family, _, _ := strings.Cut(name, "_"); family {
@@ -127,4 +123,45 @@ func (f *File) MissingBackend(field, name string, known []string) Problem {
 		advice = "convert the trees with onnxmltools or skl2onnx, or load them in a model.py with backend: \"python\""
 	}
 	return f.Problem(Unsupported, field, "Nerite has no %q backend, only %s; %s", name, strings.Join(known, ", "), advice)
+}
+
+// Placeholders finds what a template left inside quotation marks, where the grammar allows it. Only
+// a parameter may hold one, since some models look for that.
+func (f *File) Placeholders() (problems []Problem) {
+	var walk func(path string, message protoreflect.Message)
+	visit := func(path string, value protoreflect.Value) {
+		switch value := value.Interface().(type) {
+		case protoreflect.Message:
+			walk(path+".", value)
+		case string:
+			found := strings.Join(shellPlaceholder.FindAllString(value, -1), ", ")
+			switch {
+			case found == "" || path == "backend" || path == "platform": // MissingBackend names these.
+			case strings.HasPrefix(path, "parameters["):
+				problems = append(problems, f.Problem(Warning, strings.TrimSuffix(path, ".string_value"),
+					"%s looks like an unfilled placeholder of a template; the model gets it as it is", found))
+			default:
+				problems = append(problems, f.Problem(Invalid, path, unfilled, found))
+			}
+		}
+	}
+	walk = func(path string, message protoreflect.Message) {
+		for field, value := range message.Range {
+			switch path := path + string(field.Name()); {
+			case field.IsMap():
+				for key, entry := range value.Map().Range {
+					visit(path+"["+key.String()+"]", entry)
+				}
+			case field.IsList():
+				for i := range value.List().Len() {
+					visit(fmt.Sprintf("%s[%d]", path, i), value.List().Get(i))
+				}
+			default:
+				visit(path, value)
+			}
+		}
+	}
+	walk("", f.Config.ProtoReflect())
+	slices.SortFunc(problems, func(a, b Problem) int { return cmp.Or(a.Line-b.Line, cmp.Compare(a.Field, b.Field)) })
+	return problems
 }

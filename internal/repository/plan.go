@@ -50,8 +50,7 @@ func isVersion(name string) bool {
 // unless its problems refuse that.
 func (o *Options) makePlan(name, dir, override string) *plan {
 	p := &plan{name: name, dir: dir, dirs: map[int64]string{}}
-	if err := p.readConfig(o, override); err != nil {
-		p.problems = (&config.File{}).Explain(err)
+	if p.problems = (&config.File{}).Explain(p.readConfig(o, override)); p.file == nil {
 		return p
 	}
 	p.config = proto.CloneOf(p.file.Config)
@@ -61,12 +60,29 @@ func (o *Options) makePlan(name, dir, override string) *plan {
 	}
 	p.config.Name = name
 	p.findVersions()
-	if p.chooseBackend(o.Backends) {
-		p.problems = append(p.problems, p.file.Support(p.backend.Info().Name)...)
-		p.problems = append(p.problems, p.file.Validate(p.config, true)...)
+	p.adoptMLServer()
+	if !p.judgeConfig(o.Backends) {
+		p.report(config.Invalid, "", "cannot tell what runs this model; put model.onnx or model.py "+
+			"in a version folder such as 1/, or write backend and default_model_filename in %s", configFile)
+	}
+	if p.backend != nil {
 		p.chooseVersions()
 	}
 	return p
+}
+
+// judgeConfig chooses the backend and finds what is wrong with the config as it is written. It
+// reports whether anything says which backend is wanted.
+func (p *plan) judgeConfig(backends []backend.Backend) bool {
+	field, wanted := p.wantedBackend(backends)
+	if wanted != "" && p.chooseBackend(backends, field, wanted) {
+		p.problems = append(p.problems, p.file.Support(p.backend.Info().Name)...)
+	}
+	p.problems = append(p.problems, p.file.Placeholders()...)
+	if !p.file.Garbled {
+		p.problems = append(p.problems, p.file.Validate(p.config, true)...)
+	}
+	return wanted != "" || p.file.Garbled
 }
 
 func (p *plan) report(severity config.Severity, field, format string, args ...any) {
@@ -158,14 +174,7 @@ func (p *plan) wantedBackend(backends []backend.Backend) (field, name string) {
 	return "", ""
 }
 
-func (p *plan) chooseBackend(backends []backend.Backend) bool {
-	p.adoptMLServer()
-	field, wanted := p.wantedBackend(backends)
-	if wanted == "" {
-		p.report(config.Invalid, "", "cannot tell what runs this model; put model.onnx or model.py "+
-			"in a version folder such as 1/, or write backend and default_model_filename in %s", configFile)
-		return false
-	}
+func (p *plan) chooseBackend(backends []backend.Backend, field, wanted string) bool {
 	var names []string
 	for _, b := range backends {
 		if info := b.Info(); wanted == info.Name || field == "platform" && wanted == info.Platform {

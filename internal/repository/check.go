@@ -1,0 +1,223 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/gpu"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+// A Finding is what Check has to say of one model.
+type Finding struct {
+	Name, Path string
+	// Problems are in the order of their lines.
+	Problems []config.Problem
+	// Config is the completed one of the highest version, or nil if it is not known.
+	Config *inference.ModelConfig
+
+	versions map[int64]*inference.ModelConfig
+}
+
+// Worst returns the severity of the gravest problem, or "" if there is none.
+func (f *Finding) Worst() config.Severity {
+	for _, severity := range []config.Severity{config.Invalid, config.Unsupported, config.Warning} {
+		if slices.ContainsFunc(f.Problems, func(p config.Problem) bool { return p.Severity == severity }) {
+			return severity
+		}
+	}
+	return ""
+}
+
+// Unfinished is implemented by a backend.Model that was opened without the code that may complete
+// its config. Check then leaves alone whatever that code could supply.
+type Unfinished interface {
+	Unfinished() bool
+}
+
+// Check judges a repository, a model's folder or a lone config file. It opens models with the
+// options' backends, and initializes none.
+func Check(ctx context.Context, options Options, path string) ([]*Finding, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	c := &checker{Repository: &Repository{options: options, log: zap.NewNop()}, done: map[string]*Finding{}}
+	if !info.IsDir() {
+		return []*Finding{c.file(ctx, path)}, nil
+	}
+	if IsModel(path) {
+		c.root = Folder(filepath.Dir(path))
+		return []*Finding{c.folder(ctx, path)}, nil
+	}
+	c.root = Folder(path)
+	return c.all(ctx)
+}
+
+// IsModel tells the folder of one model from a repository.
+func IsModel(dir string) bool {
+	holds := func(dir string, names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(dir, name)) })
+	}
+	folders, _ := subfolders(dir) // Whoever reads the folder reports that it cannot be read.
+	return holds(dir, configFile, mlserverFile) || slices.ContainsFunc(folders, func(name string) bool {
+		return isVersion(name) && !holds(filepath.Join(dir, name), configFile, "1")
+	}) || holds(dir, "model.onnx", "model.py") && !slices.ContainsFunc(folders, func(name string) bool {
+		return holdsModel(filepath.Join(dir, name))
+	})
+}
+
+type checker struct {
+	*Repository
+	// root holds the steps of ensembles. It is empty for a lone file, whose steps are taken to fit.
+	root Folder
+	// done holds nil for a folder that is being checked.
+	done map[string]*Finding
+}
+
+func (c *checker) all(ctx context.Context) (findings []*Finding, err error) {
+	folders, err := subfolders(string(c.root))
+	named := map[string]string{}
+	for _, folder := range folders {
+		dir := filepath.Join(string(c.root), folder)
+		if !holdsModel(dir) {
+			continue
+		}
+		finding := c.folder(ctx, dir)
+		if other := named[finding.Name]; other != "" {
+			finding.Problems = append(finding.Problems, config.Problem{Severity: config.Invalid, File: dir,
+				Message: fmt.Sprintf("is named %q, as is the model in %s; rename one", finding.Name, other)})
+		}
+		named[finding.Name], findings = dir, append(findings, finding)
+	}
+	if err == nil && len(findings) == 0 {
+		err = fmt.Errorf("%s holds no model; expected folders such as NAME/1/model.onnx or NAME/%s", c.root, configFile)
+	}
+	return findings, err
+}
+
+// file judges a config without its folder. A backend is shown no files, so only what it says of
+// the config's fields counts.
+func (c *checker) file(ctx context.Context, path string) *Finding {
+	p := &plan{name: filepath.Base(path), dir: os.DevNull, dirs: map[int64]string{1: os.DevNull}}
+	var err error
+	p.file, err = config.Read(path)
+	if p.problems = (&config.File{}).Explain(err); p.file == nil {
+		return newFinding(p, path)
+	}
+	p.config = proto.CloneOf(p.file.Config)
+	p.judgeConfig(c.options.Backends)
+	if p.backend == nil && p.config.Backend+p.config.Platform == "" {
+		p.problems = append(p.problems, p.file.Support("onnxruntime")...) // It supports the most.
+	}
+	if p.name = cmp.Or(p.config.Name, p.name); p.backend != nil && !p.file.Garbled {
+		_, problems := c.version(ctx, p, 1)
+		p.problems = append(p.problems, slices.DeleteFunc(problems, func(problem config.Problem) bool {
+			return problem.File == "" || strings.HasSuffix(problem.Field, ".label_filename")
+		})...)
+	}
+	return newFinding(p, path)
+}
+
+func (c *checker) folder(ctx context.Context, dir string) *Finding {
+	if finding, ok := c.done[dir]; ok {
+		return finding
+	}
+	c.done[dir] = nil
+	p := c.options.makePlan(modelName(dir), dir, "")
+	configs := map[int64]*inference.ModelConfig{}
+	if p.backend != nil && !p.file.Garbled {
+		if p.dirs[1] == dir && p.labels == nil {
+			p.report(config.Warning, "", "has no version folder, so Triton would refuse it; add an empty 1/ to suit both")
+		}
+		for _, version := range p.versions {
+			completed, problems := c.version(ctx, p, version)
+			configs[version], configs[backend.Latest] = completed, completed
+			p.problems = append(p.problems, problems...)
+		}
+	}
+	finding := newFinding(p, dir)
+	if config.Refusal(finding.Problems) == nil {
+		finding.Config, finding.versions = configs[backend.Latest], configs
+	}
+	c.done[dir] = finding
+	return finding
+}
+
+func newFinding(p *plan, path string) *Finding {
+	f := &Finding{Name: p.name, Path: path}
+	for _, problem := range p.problems {
+		if problem.File = cmp.Or(problem.File, path); !slices.Contains(f.Problems, problem) {
+			f.Problems = append(f.Problems, problem)
+		}
+	}
+	slices.SortStableFunc(f.Problems, func(a, b config.Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
+	return f
+}
+
+// version takes one version as far as a load does before it starts instances. It returns the
+// config if that is complete.
+func (c *checker) version(ctx context.Context, p *plan, version int64) (*inference.ModelConfig, []config.Problem) {
+	host := &checkHost{checker: c, ctx: ctx, plan: p}
+	log, logged := observer.New(zap.WarnLevel)
+	m, hosted := c.newModel(p, version), *p
+	m.files, m.log, hosted.backend = &files{dir: p.dir}, zap.New(log), hostedBackend{p.backend, host}
+	problems := m.prepare(ctx, &hosted)
+	problems = append(problems, host.problems...)
+	for _, entry := range logged.All() {
+		problems = append(problems, p.file.Warning(entry.Message))
+	}
+	if m.opened == nil {
+		return nil, append(problems, c.placeUnopened(p)...)
+	}
+	defer m.opened.Close()
+	unfinished, ok := m.opened.(Unfinished)
+	complete := c.root != "" && (!ok || !unfinished.Unfinished()) || p.config.GetEnsembleScheduling() != nil
+	if !complete {
+		strict := p.file.Validate(m.Config, false) // The plan has those that stand in any case.
+		problems = slices.DeleteFunc(problems, func(each config.Problem) bool { return slices.Contains(strict, each) })
+	}
+	if config.Refusal(slices.Concat(p.problems, problems)) != nil {
+		return nil, append(problems, c.placeUnopened(p)...)
+	}
+	if problems = append(problems, m.place(p)...); !complete {
+		return nil, problems
+	}
+	return m.Config, append(problems, m.checkSamples(p)...)
+}
+
+// placeUnopened says what becomes of GPU instances where there is no backend to ask.
+func (c *checker) placeUnopened(p *plan) []config.Problem {
+	groups := proto.CloneOf(p.config)
+	for _, group := range groups.InstanceGroup {
+		group.Count = 1 // It may be absurd.
+	}
+	_, problems := p.file.Place(groups, config.Hardware{GPUs: gpu.Count})
+	return problems
+}
+
+// checkSamples reads the files of warm-up samples and initial states.
+func (m *Model) checkSamples(p *plan) []config.Problem {
+	_, err := m.initialState()
+	problems := p.file.Explain(err)
+	for i, sample := range m.Config.GetModelWarmup() {
+		if _, err := m.warmupInputs(sample); err != nil {
+			problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("model_warmup[%d]", i), "%v", err))
+		}
+	}
+	return problems
+}

@@ -1,0 +1,67 @@
+package repository
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+type hostedBackend struct {
+	backend.Backend
+	host backend.Host
+}
+
+func (b hostedBackend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	spec.Host = b.host
+	return b.Backend.Open(ctx, spec)
+}
+
+// checkHost answers for the models beside the one that is being checked, none of which runs.
+type checkHost struct {
+	*checker
+	ctx      context.Context
+	plan     *plan
+	problems []config.Problem
+}
+
+// Config returns nil for a step that has problems of its own, and passes on their severity.
+func (h *checkHost) Config(name string, version int64) (*inference.ModelConfig, error) {
+	if h.root == "" {
+		return nil, nil
+	}
+	dir, err := h.root.Fetch(h.ctx, name)
+	if err = cmp.Or(checkName(name), err); err != nil {
+		return nil, fmt.Errorf("%w; add that model or correct model_name", err)
+	}
+	step := h.folder(h.ctx, dir)
+	if step == nil {
+		return nil, fmt.Errorf("circular dependency: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.name)
+	}
+	if step.versions == nil {
+		at := slices.IndexFunc(h.plan.config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })
+		h.problems = append(h.problems, h.plan.file.Problem(step.Worst(), fmt.Sprintf("ensemble_scheduling.step[%d].model_name", at),
+			"the model '%s' cannot load; mend that one first", name))
+		return nil, nil
+	}
+	completed, served := step.versions[version]
+	if !served {
+		return nil, fmt.Errorf("it serves no version %d, only %v", version, slices.Sorted(maps.Keys(step.versions))[1:])
+	}
+	return completed, nil
+}
+
+var errNotServing = backend.Errorf(backend.Unavailable, "no model is served while a config is checked")
+
+func (*checkHost) Infer(string, int64, *backend.Request) error          { return errNotServing }
+func (*checkHost) Ready(context.Context, string, int64) bool            { return false }
+func (*checkHost) Load(context.Context, string, backend.Override) error { return errNotServing }
+func (*checkHost) Unload(context.Context, string, bool) error           { return errNotServing }
+func (h *checkHost) Metrics() prometheus.Registerer                     { return h.options.Metrics }
