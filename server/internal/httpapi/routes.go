@@ -52,6 +52,9 @@ func NewCustom(endpoint *service.Endpoint, options Options, routes []Route) http
 	return (&api{endpoint, options}).serve(routes)
 }
 
+// Routes lists what New serves. The handlers must not be called.
+func Routes() []Route { return (&api{}).routes() }
+
 func (a *api) routes() []Route {
 	const get, post = http.MethodGet, http.MethodPost
 	routes := []Route{
@@ -119,6 +122,9 @@ func (a *api) serve(routes []Route) http.Handler {
 }
 
 func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[string]Route) {
+	if a.Stopping.Load() { // A load balancer can only steer new connections away.
+		w.Header().Set("Connection", "close")
+	}
 	answered, err := a.crossOrigin(w, r)
 	route, ok := methods[r.Method]
 	if r.Method == http.MethodHead {
