@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/nerite-server/nerite/backend"
 )
 
@@ -195,7 +197,21 @@ func (w *worker) perform(call *fields, files map[string][]byte) (any, error) {
 	case "value":
 		return formatFloat(metrics.value(call.Handle)), nil
 	case "trace":
-		return "", nil
+		return w.traceContext(call.Handle), nil
 	}
 	return nil, fmt.Errorf("the server has no method %q", call.Method)
+}
+
+// traceContext returns the W3C headers of a request's span as JSON, or "" if it has none.
+func (w *worker) traceContext(id uint64) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	headers := propagation.MapCarrier{}
+	if x := w.requests[id]; x != nil {
+		propagation.TraceContext{}.Inject(x.request.Context, headers)
+	}
+	if len(headers) == 0 {
+		return ""
+	}
+	return string(marshal(headers))
 }

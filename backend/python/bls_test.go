@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/nerite-server/nerite/backend"
 )
 
@@ -49,6 +51,19 @@ def execute(self, requests):
 	ending.Reply(number("y", 8))
 	equal(t, backend.CodeOf(a.next().Err), backend.Cancelled)
 	equal(t, b.y(), 8)
+}
+
+func TestModelSeesItsTraceContext(t *testing.T) {
+	t.Parallel()
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	s := newRig(t).serve("", `
+def execute(self, requests):
+    return [pb.InferenceResponse(parameters=json.loads(r.trace().get_context() or "{}")) for r in requests]`)
+	traced, plain := newCaller(t), newCaller(t)
+	traced.Context = propagation.TraceContext{}.Extract(traced.Context, propagation.MapCarrier{"traceparent": parent})
+	s.Execute([]*backend.Request{traced.Request, plain.Request})
+	equal(t, traced.next().Parameters["traceparent"], parent)
+	equal(t, len(plain.next().Parameters), 0)
 }
 
 func TestCallsFromManyThreadsGetTheirOwnAnswers(t *testing.T) {
