@@ -3,6 +3,7 @@ package python
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,9 +12,9 @@ import (
 
 // An exchange is a request that a worker has not ended yet.
 type exchange struct {
-	id      uint64
-	request *backend.Request
-	unwatch func() bool
+	id, batch uint64
+	request   *backend.Request
+	unwatch   func() bool
 	// cancelled is guarded by the worker's mu.
 	cancelled bool
 
@@ -33,7 +34,6 @@ type delivery struct {
 
 // execute sends a batch, and returns when the worker can take the next.
 func (w *worker) execute(batch []*backend.Request) {
-	m := w.model
 	p := packets.Get().(*packet)
 	defer packets.Put(p)
 	if !w.enter(p, batch) {
@@ -43,14 +43,9 @@ func (w *worker) execute(batch []*backend.Request) {
 		}
 		return
 	}
-	if m.limit > 0 && m.inFlight == 1 {
-		defer time.AfterFunc(m.limit, w.overrun).Stop()
-	}
+	ahead := !slices.ContainsFunc(batch, func(r *backend.Request) bool { return r.HoldsCaller })
 	w.work.write(p)
-	select {
-	case <-w.idle:
-	case <-w.alive.Done():
-	}
+	w.awaitRoom(ahead)
 }
 
 // enter encodes and records the requests, unless the worker has ended.
@@ -61,11 +56,12 @@ func (w *worker) enter(p *packet, batch []*backend.Request) bool {
 		return false
 	}
 	exchanges, now := make([]exchange, len(batch)), time.Now()
+	w.beginBatch(now)
 	var names [8]string
 	for i, request := range batch {
 		w.lastID++
 		x := &exchanges[i]
-		x.id, x.request, request.ComputeStart = w.lastID, request, now
+		x.id, x.batch, x.request, request.ComputeStart = w.lastID, w.pace.sent, request, now
 		f := frame{
 			kind: kindRequest, id: x.id, tensors: request.Inputs, fields: requestFields(request),
 			names: append(append(names[:0], request.ID, ""), request.Outputs...),
@@ -76,21 +72,7 @@ func (w *worker) enter(p *packet, batch []*backend.Request) bool {
 		w.requests[x.id] = x
 		x.unwatch = context.AfterFunc(request.Context, func() { w.cancel(x) })
 	}
-	if len(w.requests) == len(batch) {
-		w.watchProgress()
-	}
 	return true
-}
-
-// watchProgress restarts the time limit of a worker that takes many batches at once. Those may
-// wait for one another, so it is hung only if it ends none. It needs w.mu.
-func (w *worker) watchProgress() {
-	if w.progress != nil {
-		w.progress.Stop()
-	}
-	if m := w.model; m.limit > 0 && m.inFlight > 1 && len(w.requests) > 0 {
-		w.progress = time.AfterFunc(m.limit, w.overrun)
-	}
 }
 
 func flagIf(flag uint16, set bool) uint16 {
@@ -148,7 +130,9 @@ func (w *worker) respond(f *frame) {
 	x := w.requests[f.id]
 	if response.Final || response.Reschedule {
 		delete(w.requests, f.id)
-		w.watchProgress()
+	}
+	if x != nil && w.model.inFlight == 1 && x.batch == w.pace.done+1 {
+		x.request.ComputeStart = w.pace.since // It may have waited behind another.
 	}
 	w.mu.Unlock()
 	if x != nil {

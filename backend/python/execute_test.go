@@ -251,6 +251,50 @@ def execute(self, requests):
 	}
 }
 
+func TestQuickWorkerIsSentBatchesAheadOnlyWhereNothingIsLost(t *testing.T) {
+	t.Parallel()
+	for _, each := range []struct {
+		config string
+		holds  bool
+		ahead  int
+	}{{"", false, batchesAhead - 1}, {"", true, 0}, {"dynamic_batching {}", false, 0}} {
+		s := newRig(t).serve(each.config, `
+def execute(self, requests):
+    (r,) = requests
+    while x(r) and not r.is_cancelled():
+        time.sleep(0.001)
+    return [y(x(r))]`)
+		w := s.Instance.(*instance).worker
+		eventually(t, "a quick batch", func() bool {
+			s.ask(0).y()
+			time.Sleep(20 * time.Millisecond)
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			return w.pace.quick && w.pace.done == w.pace.sent
+		})
+		callers, returned := make([]*caller, 2*batchesAhead), make(chan int, 2*batchesAhead)
+		for i := range callers {
+			callers[i] = newCaller(t, number("x", int64(i+1)))
+			callers[i].HoldsCaller = each.holds
+		}
+		go func() {
+			for i, c := range callers {
+				s.Execute([]*backend.Request{c.Request})
+				returned <- i
+			}
+		}()
+		for range each.ahead {
+			receive(t, returned)
+		}
+		time.Sleep(100 * time.Millisecond)
+		equal(t, len(returned), 0)
+		for i, c := range callers {
+			c.cancel()
+			equal(t, c.y(), int64(i+1))
+		}
+	}
+}
+
 func BenchmarkExecute(b *testing.B) {
 	s := newRig(b).serve("", `
 def execute(self, requests):

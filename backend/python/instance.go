@@ -69,9 +69,6 @@ func (i *instance) start(ctx context.Context) (*worker, error) {
 		w.stop()
 		return nil, err
 	}
-	for range i.model.inFlight - 1 {
-		w.idle <- struct{}{}
-	}
 
 	i.health.Lock()
 	if len(lost) > 0 {

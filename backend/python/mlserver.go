@@ -79,7 +79,7 @@ func (m *model) openMLServer(ctx context.Context) error {
 	if err := w.call(ctx, w.work, "describe", nil, &described); err != nil {
 		return err
 	}
-	m.inFlight = min(max(mlserverInFlight, 2*described.MaxBatchSize), maxInFlight)
+	m.inFlight = max(mlserverInFlight, 2*described.MaxBatchSize)
 	if config := m.spec.Config; len(config.GetInput())+len(config.GetOutput()) == 0 {
 		for _, t := range described.Inputs {
 			config.Input = append(config.Input, &inference.ModelInput{Name: t.Name, DataType: t.dataType(), Dims: t.dims()})

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,10 +21,7 @@ import (
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
-// maxInFlight bounds model.inFlight.
-const maxInFlight = 1 << 16
-
-// A model is one version of a Python model. Only Open changes it.
+// A model is one version of a Python model. Only Open changes its plain fields.
 type model struct {
 	backend *pythonBackend
 	spec    backend.Spec
@@ -32,10 +30,11 @@ type model struct {
 	env           *environment
 	debug         bool
 	limit         time.Duration
-	// inFlight is how many batches a worker is given at once.
-	inFlight int
-	metrics  *modelMetrics
-	restarts prometheus.Counter
+	// inFlight is how many batches a worker runs at once.
+	inFlight  int
+	instances atomic.Int32
+	metrics   *modelMetrics
+	restarts  prometheus.Counter
 	// spare holds the worker that completed the config, until an instance takes it.
 	spare chan *worker
 }
@@ -165,6 +164,7 @@ func (m *model) initializeArgument(instance backend.InstanceSpec) any {
 }
 
 func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
+	m.instances.Add(1)
 	i, err := newInstance(ctx, m, spec)
 	if err != nil {
 		return nil, err

@@ -38,8 +38,6 @@ type worker struct {
 	end     context.CancelCauseFunc
 	gone    chan struct{}
 	running sync.WaitGroup
-	// idle holds a token for each further batch that the worker can take.
-	idle chan struct{}
 
 	mu       sync.Mutex // Guards the fields below.
 	lastID   uint64
@@ -48,7 +46,7 @@ type worker struct {
 	inner    map[uint64]*innerCall
 	killed   error // Why the server has killed the process.
 	stderr   []string
-	progress *time.Timer
+	pace     pace
 	over     bool
 }
 
@@ -69,9 +67,10 @@ func startWorker(ctx context.Context, m *model) (*worker, error) {
 	}
 	w := &worker{
 		model: m, process: p, work: newChannel(p.work), control: newChannel(p.control),
-		gone: make(chan struct{}), idle: make(chan struct{}, maxInFlight),
+		gone:     make(chan struct{}),
 		requests: map[uint64]*exchange{}, calls: map[uint64]chan *fields{}, inner: map[uint64]*innerCall{},
 	}
+	w.pace.room.L = &w.mu
 	w.owner.Store(&owner{host: m.spec.Host, log: m.spec.Log})
 	w.alive, w.end = context.WithCancelCause(context.Background())
 	go w.run()
@@ -128,7 +127,6 @@ func (w *worker) bury(how string) {
 	}
 	requests := w.requests
 	w.requests, w.over = nil, true
-	w.watchProgress()
 	w.mu.Unlock()
 
 	err := backend.Errorf(backend.CodeOf(cause), "the Python worker of model %q %w", w.model.spec.Config.GetName(), cause)
@@ -140,6 +138,7 @@ func (w *worker) bury(how string) {
 		w.deliver(x, delivery{response: backend.Response{Err: err, Final: true}})
 	}
 	w.cancelInner()
+	w.endBatches(math.MaxUint32) // Only now, or the next batch would come to this instance.
 }
 
 // kill ends the process, for a reason that follows "the worker".
@@ -156,13 +155,6 @@ func (w *worker) kill(reason error) {
 func (w *worker) stop() {
 	w.kill(backend.Errorf(backend.Unavailable, "was stopped"))
 	<-w.gone
-}
-
-// overrun ends a worker that is past the execution time limit, and logs where it was.
-func (w *worker) overrun() {
-	w.process.dumpStacks()
-	time.Sleep(50 * time.Millisecond)
-	w.kill(backend.Errorf(backend.DeadlineExceeded, "was stopped at its execution time limit of %v", w.model.limit))
 }
 
 // finalize lets the model clean up, and then stops the worker.
@@ -245,10 +237,7 @@ func (w *worker) handle(f *frame) error {
 	case f.kind == kindResponse:
 		w.respond(f)
 	case f.kind == kindIdle:
-		select {
-		case w.idle <- struct{}{}:
-		default:
-		}
+		w.endBatches(1)
 	case f.kind == kindRequest && len(f.names) >= 2:
 		w.infer(f)
 	case f.kind == kindCancel || f.kind == kindCredit:

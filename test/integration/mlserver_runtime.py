@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mlserver
 import numpy as np
-from mlserver.codecs import StringCodec, decode_args
+from mlserver.codecs import NumpyRequestCodec, StringCodec, decode_args
 from mlserver.errors import InferenceError
 from mlserver.types import InferenceResponse, MetadataTensor, Parameters, ResponseOutput
 
@@ -62,6 +62,6 @@ class Mirror(mlserver.MLModel):
 class Batched(mlserver.MLModel):
     """Adds the number of rows in the batch to each."""
 
-    @decode_args
-    async def predict(self, x: np.ndarray) -> np.ndarray:
-        return x + len(x)
+    async def predict(self, payload):
+        x = NumpyRequestCodec.decode_request(payload)
+        return NumpyRequestCodec.encode_response(self.name, x + len(x))

@@ -130,6 +130,8 @@ def test_scikit_learn_answers_alike_over_grpc(server, mlserver, seed):
     ours, theirs = (s.submit("iris", x, outputs=outputs).result() for s in (server, mlserver))
     assert list(values(ours)) == list(outputs or ["predict"])
     assert values(ours) == values(theirs)
+    for output in theirs.outputs:
+        output.ClearField("contents")  # It is present, but empty.
     assert (ours.outputs, ours.model_version) == (theirs.outputs, theirs.model_version)
 
 
@@ -185,10 +187,10 @@ def test_errors_have_the_same_status(server, mlserver, action, status):
     assert ours == theirs
 
 
-def test_requests_are_batched_alike(both, server, mlserver):
+def test_requests_are_batched_alike(server, mlserver):
     for each in server, mlserver:
         futures = [each.submit("batched", {"x": fp32([[n, 0]] * n)}) for n in (1, 2, 3)]
-        answers = [values(future.result())["output-0"] for future in futures]
+        answers = [values(future.result())["output-1"] for future in futures]
         assert answers == [[[n + 6, 6]] * n for n in (1, 2, 3)]
 
 

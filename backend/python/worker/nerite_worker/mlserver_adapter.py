@@ -13,7 +13,7 @@ from typing import Any
 
 import mlserver
 import triton_python_backend_utils as pb_utils
-from mlserver.batching import load_batching
+from mlserver.batching.adaptive import AdaptiveBatcher
 from mlserver.context import model_name_var, model_version_var
 from mlserver.errors import MLServerError, ModelNotReady
 from mlserver.handlers.custom import get_custom_handlers
@@ -34,6 +34,7 @@ class Adapter(Worker):
     def __init__(self, model_file: str) -> None:
         super().__init__(model_file)
         self.model: Any = None
+        self._predictor: Any = None
         install_uvloop_event_loop()
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
@@ -87,8 +88,10 @@ class Adapter(Worker):
         self._loop.run_until_complete(self._load(settings))
 
     async def _load(self, settings: Any) -> None:
-        self.model = await load_batching(settings.implementation(settings))
+        self.model = settings.implementation(settings)
         self.model.ready = await self.model.load()
+        is_batched = settings.max_batch_size > 1 and settings.max_batch_time > 0
+        self._predictor = AdaptiveBatcher(self.model) if is_batched else self.model
         if settings.cache_enabled:
             pb_utils.Logger.log_warn("cache_enabled has no effect on an MLServer model")
         for handler, _ in get_custom_handlers(self.model):
@@ -116,7 +119,7 @@ class Adapter(Worker):
                 request = decode_request(frame)
             except ValueError as error:
                 raise MLServerError(f"MLServer cannot take this request: {error}") from None
-            response = encode_response(await self.model.predict(request))
+            response = encode_response(await self._predictor.predict(request))
         except BaseException as error:
             response = pb_utils.InferenceResponse(error=describe_error(error))
         parts: frames.Parts = []
