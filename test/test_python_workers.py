@@ -99,7 +99,9 @@ def test_print_shows_at_once_with_the_models_name(server):
     eventually(lambda: logged(server, "ebb", "evaluator") and logged(server, "flood", "evaluator"))
 
 
-def test_imports_leave_no_bytecode_in_the_repository(server):
+def test_imports_leave_no_bytecode_in_the_repository(launch, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    server = launch({"evaluator": MODELS["evaluator"]})
     in_child = "subprocess.call([sys.executable, '-c', 'import sibling'], cwd=sys.path[-2])"
     assert evaluate(server, f"__import__('sibling') and {in_child}") == 0
     assert list(server.repository.rglob("__pycache__")) == []
@@ -216,7 +218,8 @@ def test_no_worker_or_child_outlives_the_server(launch, signal):
     eventually(lambda: not any(map(is_running, pids)) and not Path(folder).exists())
 
 
-def test_model_names_its_own_environment(launch, tmp_path):
+def test_model_names_its_own_environment(launch, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     folder, archive = tmp_path / "my env", tmp_path / "env.tar.gz"
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
@@ -235,6 +238,8 @@ def test_model_names_its_own_environment(launch, tmp_path):
     for model in models:
         seen = evaluate(server, "__import__('private').NAME, os.environ['TIDE']", model)
         assert seen == ("whelk", "low")
+    assert list(packages.glob("__pycache__/private.*"))
+    assert list(server.repository.rglob("__pycache__")) == []
     unpacked = Path(evaluate(server, "sys.prefix", "packed"))
     assert unpacked.exists() and unpacked != folder
     server.stop()

@@ -1,5 +1,7 @@
 """Counts the words of each text."""
 
+from __future__ import annotations
+
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
