@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"maps"
 
 	"github.com/nerite-server/nerite/backend"
 	pb "github.com/nerite-server/nerite/proto/inference"
@@ -120,10 +119,8 @@ func (c *Call) writeOutputs(outputs []backend.Tensor) error {
 		if err := window.Write(t.Data); err != nil {
 			return err
 		}
-		parameters := backend.Parameters{}
-		maps.Copy(parameters, t.Parameters)
-		parameters[regionParameter], parameters[sizeParameter] = c.OutputParameters[t.Name][regionParameter], int64(len(t.Data))
-		outputs[i].Data, outputs[i].Parameters = nil, parameters
+		// Triton's C++ client takes any output with parameters for a binary one.
+		outputs[i].Data, outputs[i].Parameters = nil, nil
 	}
 	return nil
 }
