@@ -21,7 +21,7 @@ $(UV):
 # $(call environment,REQUIREMENTS[,PYTHON]) is the recipe of a FOLDER/.ready target.
 define environment
 	$(UV) venv --quiet --clear --python '$(or $(2),>=3.11)' $(@D)
-	$(UV) pip install --quiet --python $(@D)/bin/python -r $(1)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python -r $(1)
 	touch $@
 endef
 
