@@ -25,9 +25,13 @@ func parse(address, endpoint string) (location, error) {
 	rest := strings.TrimPrefix(address, "s3://")
 	first, _, _ := strings.Cut(rest, "/")
 	switch {
+	case first == "":
+		return location{}, errors.New("it names no bucket; expected s3://BUCKET/PATH")
 	case first == "http:" || first == "https:":
 	case strings.Contains(first, ":"):
 		rest = "http://" + rest
+	case endpoint != "" && !strings.HasPrefix(endpoint, "http://") && !strings.HasPrefix(endpoint, "https://"):
+		return location{}, fmt.Errorf("AWS_ENDPOINT_URL is %q; expected http://HOST:PORT or https://HOST:PORT", endpoint)
 	default:
 		rest = strings.TrimSuffix(cmp.Or(endpoint, "https://s3.amazonaws.com"), "/") + "/" + rest
 	}
@@ -43,6 +47,9 @@ func parse(address, endpoint string) (location, error) {
 }
 
 func connect(where location) (*minio.Client, error) {
+	if os.Getenv("TRITON_CLOUD_CREDENTIAL_PATH") != "" {
+		return nil, errors.New("TRITON_CLOUD_CREDENTIAL_PATH is not supported; unset it, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE")
+	}
 	providers := []credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}
 	// Roles of pods and containers are named by variables. Only that of an EC2 instance is looked up.
 	role := cmp.Or(os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"), os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),

@@ -5,16 +5,17 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
-	"syscall"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
@@ -25,7 +26,9 @@ type Source struct {
 	address string
 	where   location
 	client  *minio.Client
-	cache   string
+	cache   cache
+	// patience is how long the store may be silent, within a listing or a download.
+	patience time.Duration
 }
 
 // Open contacts nobody yet. Copies are kept under cacheDir, or else in the user's cache folder.
@@ -34,112 +37,122 @@ func Open(address, cacheDir string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cacheDir == "" {
+	if cacheDir = cmp.Or(cacheDir, os.Getenv("TRITON_AWS_MOUNT_DIRECTORY")); cacheDir == "" {
 		if cacheDir, err = os.UserCacheDir(); err != nil {
 			return nil, fmt.Errorf("%w; name a folder for the local copy with --repository-cache", err)
 		}
 		cacheDir = filepath.Join(cacheDir, "nerite")
 	}
-	cache, err := filepath.Abs(filepath.Join(cacheDir, "s3", fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, where)))))
+	dir, err := filepath.Abs(filepath.Join(cacheDir, "s3", fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, where)))))
 	if err != nil {
 		return nil, err
 	}
 	client, err := connect(where)
-	return &Source{address, where, client, cache}, err
+	return &Source{address, where, client, cache(dir), 30 * time.Second}, err
 }
 
 func (s *Source) String() string { return s.address }
 
-// List returns the folders under the repository's prefix.
+// List returns the folders under the repository's prefix, and drops the copies of any others.
 func (s *Source) List(ctx context.Context) (names []string, err error) {
-	for object := range s.client.ListObjectsIter(ctx, s.where.bucket, minio.ListObjectsOptions{Prefix: s.where.prefix}) {
-		if object.Err != nil {
-			return nil, object.Err
-		}
-		if name, folder := strings.CutSuffix(strings.TrimPrefix(object.Key, s.where.prefix), "/"); folder && name != "" {
+	began := time.Now()
+	entries, err := s.list(ctx, "", false)
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) == 0 && s.where.prefix != "" {
+		return nil, fmt.Errorf("the bucket %q has no key that starts with %q", s.where.bucket, s.where.prefix)
+	}
+	for key := range entries {
+		if name, folder := strings.CutSuffix(key, "/"); folder && name != "" {
 			names = append(names, name)
 		}
 	}
-	return names, ctx.Err()
+	if _, ok := entries["config.pbtxt"]; ok && slices.ContainsFunc(names, isNumber) {
+		return nil, errors.New("it is the folder of one model; name the folder above it")
+	}
+	slices.Sort(names)
+	s.cache.prune(names, began)
+	return names, nil
 }
 
-// A manifest gives the ETag of each object of a model, by its path in the model's folder.
-type manifest map[string]string
+func isNumber(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 63)
+	return err == nil
+}
 
 // Fetch brings the copy of a model up to date. Nothing in it changes before every new file has
 // arrived, and files are replaced and never rewritten, so a model that has one open is not disturbed.
 func (s *Source) Fetch(ctx context.Context, name string) (string, error) {
-	dir, work := filepath.Join(s.cache, "models", name), filepath.Join(s.cache, "work", name)
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(work, 0o700)); err != nil {
-		return "", fmt.Errorf("%w; name a writable folder with --repository-cache", err)
-	}
-	// The record is also the lock, since several servers may share the cache.
-	record, err := os.OpenFile(work+".json", os.O_RDWR|os.O_CREATE, 0o600)
+	local, err := s.cache.lock(ctx, name)
 	if err != nil {
 		return "", err
 	}
-	defer record.Close()
-	if err := syscall.Flock(int(record.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
-	var have manifest
-	_ = json.NewDecoder(record).Decode(&have) // Without a record, everything is fetched.
-	want, err := s.objects(ctx, name)
+	defer local.unlock()
+	objects, err := s.list(ctx, name+"/", true)
 	if err != nil {
 		return "", fmt.Errorf("cannot list %s/%s: %w", s.address, name, err)
 	}
-	arrived, err := s.download(ctx, name, want, work, func(path string) bool {
-		_, err := os.Stat(filepath.Join(dir, path))
-		return err == nil && have[path] == want[path]
-	})
-	if err != nil || len(arrived) == 0 && maps.Equal(have, want) {
-		return dir, err
+	want, err := newManifest(objects)
+	if err != nil {
+		return "", fmt.Errorf("%s/%s: %w", s.address, name, err)
 	}
-	if err := cmp.Or(record.Truncate(0), install(dir, want, arrived)); err != nil {
-		return "", err
-	}
-	return dir, json.NewEncoder(io.NewOffsetWriter(record, 0)).Encode(want)
-}
-
-func (s *Source) objects(ctx context.Context, name string) (manifest, error) {
-	prefix, objects := s.where.prefix+name+"/", manifest{}
-	for object := range s.client.ListObjectsIter(ctx, s.where.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
-		path := strings.TrimPrefix(object.Key, prefix)
-		switch {
-		case object.Err != nil:
-			return nil, object.Err
-		case path == "":
-		case !fs.ValidPath(strings.TrimSuffix(path, "/")):
-			return nil, fmt.Errorf("the key %q is not a plain path inside the model's folder; rename it", object.Key)
-		default:
-			objects[path] = object.ETag
-		}
-	}
-	return objects, ctx.Err()
-}
-
-// download fetches what is not current into work, and returns where each path went.
-func (s *Source) download(ctx context.Context, name string, want manifest, work string, current func(string) bool) (map[string]string, error) {
-	arrived := map[string]string{}
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(8)
-	for path, tag := range want {
-		if current(path) {
-			continue
-		}
-		if arrived[path] = ""; strings.HasSuffix(path, "/") { // The marker of a folder.
-			continue
-		}
-		target := filepath.Join(work, fmt.Sprint(len(arrived)))
-		arrived[path] = target
+	for file, target := range local.stage(want) {
 		all.Go(func() error {
-			if err := s.get(ctx, s.where.prefix+name+"/"+path, tag, target); err != nil {
-				return fmt.Errorf("cannot fetch %s/%s/%s: %w", s.address, name, path, err)
+			if err := s.get(ctx, name+"/"+file, want[file], target); err != nil {
+				return fmt.Errorf("cannot fetch %s/%s/%s: %w", s.address, name, file, err)
 			}
 			return nil
 		})
 	}
-	return arrived, all.Wait()
+	if err := all.Wait(); err != nil {
+		return "", err
+	}
+	return local.dir, local.install(want)
+}
+
+// A manifest gives the ETag of each object of a model, by its path in the model's folder. The
+// path of a folder's marker ends in a slash.
+type manifest map[string]string
+
+// newManifest refuses keys that a folder cannot hold.
+func newManifest(objects map[string]minio.ObjectInfo) (manifest, error) {
+	delete(objects, "") // The marker of the model's own folder.
+	folders := map[string]bool{}
+	for key, object := range objects {
+		if plain := strings.TrimSuffix(key, "/"); plain == "." || !fs.ValidPath(plain) {
+			return nil, fmt.Errorf("the key %q is not a plain path inside the model's folder; rename it", object.Key)
+		}
+		for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
+			folders[dir] = true
+		}
+	}
+	want := manifest{}
+	for key, object := range objects {
+		if !folders[key] {
+			want[key] = object.ETag
+		} else if object.Size > 0 { // Some tools mark a folder with an empty object, without the slash.
+			return nil, fmt.Errorf("the key %q is both a file and a folder; rename one", object.Key)
+		}
+	}
+	return want, nil
+}
+
+// list returns the objects in a folder of the repository, by their paths in it.
+func (s *Source) list(ctx context.Context, folder string, recursive bool) (map[string]minio.ObjectInfo, error) {
+	w := s.watch(ctx)
+	defer w.stop()
+	prefix, objects := s.where.prefix+folder, map[string]minio.ObjectInfo{}
+	for object := range s.client.ListObjectsIter(w.ctx, s.where.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: recursive}) {
+		if object.Err != nil {
+			return nil, w.explain(object.Err)
+		}
+		w.heard()
+		objects[strings.TrimPrefix(object.Key, prefix)] = object
+	}
+	return objects, w.explain(nil)
 }
 
 func (s *Source) get(ctx context.Context, key, tag, target string) error {
@@ -147,42 +160,45 @@ func (s *Source) get(ctx context.Context, key, tag, target string) error {
 	if err := options.SetMatchETag(tag); err != nil {
 		return err
 	}
-	object, err := s.client.GetObject(ctx, s.where.bucket, key, options)
+	w := s.watch(ctx)
+	defer w.stop()
+	object, err := s.client.GetObject(w.ctx, s.where.bucket, s.where.prefix+key, options)
 	if err != nil {
-		return err
+		return w.explain(err)
 	}
 	defer object.Close()
 	file, err := os.Create(target)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, object)
-	return cmp.Or(err, file.Sync(), file.Close())
+	_, err = io.Copy(io.MultiWriter(file, w), object)
+	return cmp.Or(w.explain(err), file.Sync(), file.Close())
 }
 
-// install removes what is no longer wanted from dir, and moves the new files in.
-func install(dir string, want manifest, arrived map[string]string) error {
-	keep := map[string]bool{".": true}
-	for path := range want {
-		for path = filepath.Clean(path); !keep[path]; path = filepath.Dir(path) {
-			keep[path] = true
-		}
-	}
-	err := fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
-		_, wantedAsFile := want[path]
-		if err != nil || keep[path] && entry.IsDir() != wantedAsFile {
-			return err
-		}
-		if err := os.RemoveAll(filepath.Join(dir, path)); err != nil || !entry.IsDir() {
-			return err
-		}
-		return fs.SkipDir
-	})
-	for path, file := range arrived {
-		err = cmp.Or(err, os.MkdirAll(filepath.Join(dir, filepath.Dir(path)), 0o700))
-		if file != "" {
-			err = cmp.Or(err, os.Rename(file, filepath.Join(dir, path)))
-		}
-	}
-	return err
+// A watchdog ends its context when the store falls silent, which would otherwise stop all polling.
+type watchdog struct {
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	timer    *time.Timer
+	patience time.Duration
+}
+
+func (s *Source) watch(ctx context.Context) *watchdog {
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(s.patience, func() { cancel(fmt.Errorf("%s has sent nothing for %v", s.where.host, s.patience)) })
+	return &watchdog{ctx, cancel, timer, s.patience}
+}
+
+func (w *watchdog) heard() { w.timer.Reset(w.patience) }
+
+func (w *watchdog) Write(data []byte) (int, error) {
+	w.heard()
+	return len(data), nil
+}
+
+func (w *watchdog) explain(err error) error { return cmp.Or(context.Cause(w.ctx), err) }
+
+func (w *watchdog) stop() {
+	w.timer.Stop()
+	w.cancel(nil)
 }
