@@ -90,7 +90,7 @@ func (s *Server) build() error {
 			return err
 		}
 	}
-	tracer, err := newTracer(o.Tracing)
+	tracer, err := newTracer(o.Tracing, log)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (s *Server) build() error {
 	return err
 }
 
-func newTracer(options TracingOptions) (*tracing.Tracer, error) {
+func newTracer(options TracingOptions, log *zap.Logger) (*tracing.Tracer, error) {
 	settings := tracing.Defaults
 	for key, value := range options.Settings {
 		if err := settings.Set(key, []string{value}, tracing.Defaults); err != nil {
@@ -122,7 +122,7 @@ func newTracer(options TracingOptions) (*tracing.Tracer, error) {
 		}
 	}
 	return tracing.New(tracing.Options{
-		URL: options.URL, Resource: options.Resource, Settings: settings,
+		URL: options.URL, Resource: options.Resource, Settings: settings, Log: log,
 		QueueSize: options.QueueSize, BatchSize: options.BatchSize, Delay: options.Delay,
 	})
 }

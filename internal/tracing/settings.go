@@ -1,8 +1,11 @@
 package tracing
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/nerite-server/nerite/backend"
 )
@@ -12,7 +15,7 @@ type Settings struct {
 	On bool
 	// Rate traces one request in so many. With zero, only those that bring a traceparent are.
 	Rate int64
-	// Count is how many more may be traced, or -1 for any number.
+	// Count is how many more may be traced by the rate, or -1 for any number.
 	Count int64
 }
 
@@ -55,31 +58,48 @@ func (s *Settings) Set(key string, values []string, fallback Settings) (err erro
 	return err
 }
 
+// A sampler holds the settings of the server or of one model.
 type sampler struct {
 	Settings
+	// own has the keys that were set for a model. The others follow the server's.
+	own  map[string]bool
 	seen int64
 }
 
-func (s *sampler) take(hasParent, parentSampled bool) bool {
-	if !s.On || s.Count == 0 {
-		return false
+// settingsOf returns what holds for a model, or with an empty name for the server.
+func (t *Tracer) settingsOf(model string) Settings {
+	settings := t.global.Settings
+	if s := t.models[model]; s != nil {
+		if s.own["trace_level"] {
+			settings.On = s.On
+		}
+		if s.own["trace_rate"] {
+			settings.Rate = s.Rate
+		}
+		if s.own["trace_count"] {
+			settings.Count = s.Count
+		}
 	}
-	chosen := parentSampled
-	if !hasParent {
-		s.seen++
-		chosen = s.Rate > 0 && s.seen%s.Rate == 0
-	}
-	if chosen && s.Count > 0 {
-		s.Count--
-	}
-	return chosen
+	return settings
 }
 
-func (t *Tracer) samplerOf(model string) *sampler {
-	if own := t.models[model]; own != nil {
-		return own
+// take decides on a request. As in Triton, one with a parent is outside the rate and the count.
+func (t *Tracer) take(model string, parent trace.SpanContext) bool {
+	settings := t.settingsOf(model)
+	if !settings.On || parent.IsValid() {
+		return settings.On && parent.IsSampled()
 	}
-	return &t.global
+	s := cmp.Or(t.models[model], &t.global)
+	if s.seen++; settings.Count == 0 || settings.Rate == 0 || s.seen%settings.Rate != 0 {
+		return false
+	}
+	if !s.own["trace_count"] {
+		s = &t.global
+	}
+	if s.Count > 0 {
+		s.Count--
+	}
+	return true
 }
 
 // Update changes the settings of a model, or with an empty name those of the server: all of them
@@ -87,7 +107,7 @@ func (t *Tracer) samplerOf(model string) *sampler {
 func (t *Tracer) Update(model string, changes map[string][]string) (map[string][]string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	settings, fallback := t.samplerOf(model).Settings, t.global.Settings
+	settings, fallback := t.settingsOf(model), t.global.Settings
 	if model == "" {
 		fallback = t.options.Settings
 	}
@@ -96,14 +116,22 @@ func (t *Tracer) Update(model string, changes map[string][]string) (map[string][
 			return nil, err
 		}
 	}
-	switch {
-	case model == "":
-		t.global.Settings = settings
-	case settings == t.global.Settings:
-		delete(t.models, model)
-	case len(changes) > 0:
-		t.models[model] = &sampler{Settings: settings}
+	if settings.On {
+		if err := t.connect(); err != nil {
+			return nil, err
+		}
 	}
+	if model == "" {
+		t.global.Settings = settings
+	} else {
+		t.override(model, settings, changes)
+	}
+	active := t.global.On
+	for name := range t.models {
+		active = active || t.settingsOf(name).On
+	}
+	t.active.Store(active)
+
 	level := "OFF"
 	if settings.On {
 		level = "TIMESTAMPS"
@@ -111,5 +139,18 @@ func (t *Tracer) Update(model string, changes map[string][]string) (map[string][
 	return map[string][]string{
 		"trace_level": {level}, "trace_mode": {"opentelemetry"},
 		"trace_rate": {strconv.FormatInt(settings.Rate, 10)}, "trace_count": {strconv.FormatInt(settings.Count, 10)},
-	}, t.refresh()
+	}, nil
+}
+
+func (t *Tracer) override(model string, settings Settings, changes map[string][]string) {
+	s := cmp.Or(t.models[model], &sampler{own: map[string]bool{}})
+	s.Settings, t.models[model] = settings, s
+	for key, values := range changes {
+		if s.own[key] = true; len(values) == 0 {
+			delete(s.own, key)
+		}
+	}
+	if len(s.own) == 0 {
+		delete(t.models, model)
+	}
 }

@@ -2,7 +2,11 @@
 package tracing
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
+	"go.uber.org/zap"
 )
 
 // Options says where spans go and which requests get them.
@@ -25,6 +30,8 @@ type Options struct {
 	// Zero leaves OpenTelemetry's default.
 	QueueSize, BatchSize int
 	Delay                time.Duration
+	// Log may be nil.
+	Log *zap.Logger
 }
 
 // A Tracer is safe for concurrent use.
@@ -41,26 +48,40 @@ type Tracer struct {
 
 // New returns a Tracer. It contacts nobody until a request is traced.
 func New(options Options) (*Tracer, error) {
-	t := &Tracer{options: options, global: sampler{Settings: options.Settings}, models: map[string]*sampler{}}
-	return t, t.refresh()
-}
-
-// refresh follows a change of settings.
-func (t *Tracer) refresh() error {
-	active := t.global.On
-	for _, model := range t.models {
-		active = active || model.On
-	}
-	if active && t.provider == nil {
-		if err := t.connect(); err != nil {
-			return err
+	if options.URL != "" {
+		collector, err := url.Parse(options.URL)
+		if err != nil || collector.Host == "" || collector.Scheme != "http" && collector.Scheme != "https" {
+			return nil, fmt.Errorf("the trace URL is %q; expected one for OTLP over HTTP, such as http://HOST:4318/v1/traces", options.URL)
+		}
+		if collector.Path == "" {
+			options.URL = collector.JoinPath("v1/traces").String()
 		}
 	}
-	t.active.Store(active)
+	t := &Tracer{options: options, global: sampler{Settings: options.Settings}, models: map[string]*sampler{}}
+	_, err := t.Update("", nil)
+	return t, err
+}
+
+// loggedExporter keeps failures from OpenTelemetry's global handler, which bypasses the log.
+type loggedExporter struct {
+	sdk.SpanExporter
+	log     *zap.Logger
+	failing atomic.Bool // So that an outage is logged once.
+}
+
+func (e *loggedExporter) ExportSpans(ctx context.Context, spans []sdk.ReadOnlySpan) error {
+	err := e.SpanExporter.ExportSpans(ctx, spans)
+	if was := e.failing.Swap(err != nil); err != nil && !was {
+		e.log.Warn("traces are lost until the collector takes them again", zap.Error(err))
+	}
 	return nil
 }
 
+// connect makes the provider when it is first needed.
 func (t *Tracer) connect() error {
+	if t.provider != nil {
+		return nil
+	}
 	var endpoint []otlptracehttp.Option
 	if t.options.URL != "" {
 		endpoint = append(endpoint, otlptracehttp.WithEndpointURL(t.options.URL))
@@ -88,7 +109,8 @@ func (t *Tracer) connect() error {
 	if t.options.Delay > 0 {
 		batching = append(batching, sdk.WithBatchTimeout(t.options.Delay))
 	}
-	t.provider = sdk.NewTracerProvider(sdk.WithResource(identity), sdk.WithBatcher(exporter, batching...),
+	logged := &loggedExporter{SpanExporter: exporter, log: cmp.Or(t.options.Log, zap.NewNop())}
+	t.provider = sdk.NewTracerProvider(sdk.WithResource(identity), sdk.WithBatcher(logged, batching...),
 		sdk.WithSampler(sdk.AlwaysSample()))
 	t.tracer = t.provider.Tracer("nerite")
 	return nil
@@ -102,10 +124,9 @@ func (t *Tracer) Active() bool { return t.active.Load() }
 func (t *Tracer) Begin(ctx context.Context, model, traceparent, tracestate string) context.Context {
 	carrier := propagation.MapCarrier{"traceparent": traceparent, "tracestate": tracestate}
 	continued := propagation.TraceContext{}.Extract(ctx, carrier)
-	parent := trace.SpanContextFromContext(continued)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.samplerOf(model).take(parent.IsValid(), parent.IsSampled()) {
+	if !t.take(model, trace.SpanContextFromContext(continued)) {
 		return ctx
 	}
 	return context.WithValue(continued, tracerKey{}, t.tracer)
@@ -136,9 +157,12 @@ func (t *Tracer) Start(ctx context.Context, model string, version int64, request
 	}
 	ctx, span := tracer.Start(ctx, model, trace.WithSpanKind(kind), trace.WithAttributes(
 		attribute.String("triton.model_name", model), attribute.Int64("triton.model_version", version),
-		attribute.String("triton.request_id", requestID)))
+		attribute.String("triton.request_id", valid(requestID))))
 	return ctx, &Span{ctx, tracer, span}
 }
+
+// valid keeps one bad string from failing the encoding of a whole batch of spans.
+func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // End closes the span, with children for the queue and, if the request ran, the computation.
 func (s *Span) End(queued, started, ended time.Time, batchRows int, err error) {
@@ -153,7 +177,7 @@ func (s *Span) End(queued, started, ended time.Time, batchRows int, err error) {
 		child("compute", started, ended, attribute.Int("nerite.batch_size", batchRows))
 	}
 	if err != nil {
-		s.span.SetStatus(codes.Error, err.Error())
+		s.span.SetStatus(codes.Error, valid(err.Error()))
 	}
 	s.span.End(trace.WithTimestamp(ended))
 }
