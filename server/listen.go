@@ -46,13 +46,17 @@ func (s *Server) listen(ctx context.Context) (starts []func(), err error) {
 			return nil, fmt.Errorf("%w; choose another address or --%s-port", err, port.name)
 		}
 		*port.listener = listener
-		endpoint := &service.Endpoint{
-			Service: s.service, Gate: gate, Forward: port.options.ForwardHeaders,
-			Trusted: isLoopback(listener) || gate.Guards(auth.Repository) || o.Security.AllowRemoteOverrides,
-		}
-		starts = append(starts, func() { port.start(endpoint, listener) })
+		starts = append(starts, func() { port.start(s.endpoint(port.options, gate, listener), listener) })
 	}
 	return starts, nil
+}
+
+func (s *Server) endpoint(options Listener, gate *auth.Gate, listener net.Listener) *service.Endpoint {
+	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	return &service.Endpoint{
+		Service: s.service, Gate: gate, Forward: options.ForwardHeaders,
+		Trusted: loopback || gate.Guards(auth.Repository) || s.options.Security.AllowRemoteOverrides,
+	}
 }
 
 func open(ctx context.Context, options Listener) (net.Listener, error) {
@@ -68,18 +72,16 @@ func open(ctx context.Context, options Listener) (net.Listener, error) {
 	return config.Listen(ctx, "tcp", options.Address)
 }
 
-func isLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }
-
-func (s *Server) httpOptions(listener net.Listener) httpapi.Options {
-	return httpapi.Options{Origins: s.options.Security.Origins, Loopback: isLoopback(listener), BodyTime: s.options.Limits.BodyTime}
+func (s *Server) httpOptions() httpapi.Options {
+	return httpapi.Options{Origins: s.options.Security.Origins, BodyTime: s.options.Limits.BodyTime}
 }
 
 func (s *Server) startHTTP(endpoint *service.Endpoint, listener net.Listener) {
-	s.http = s.serveHTTP(httpapi.New(endpoint, s.httpOptions(listener)), listener, s.options.HTTP.TLS)
+	s.http = s.serveHTTP(httpapi.New(endpoint, s.httpOptions()), listener, s.options.HTTP.TLS)
 }
 
 func (s *Server) startMetrics(endpoint *service.Endpoint, listener net.Listener) {
-	s.metrics = s.serveHTTP(httpapi.NewCustom(endpoint, s.httpOptions(listener), s.metricsRoutes()), listener, s.options.Metrics.TLS)
+	s.metrics = s.serveHTTP(httpapi.NewCustom(endpoint, s.httpOptions(), s.metricsRoutes()), listener, s.options.Metrics.TLS)
 }
 
 func (s *Server) serveHTTP(handler http.Handler, listener net.Listener, secure *tls.Config) *http.Server {

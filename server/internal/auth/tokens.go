@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/nerite-server/nerite/internal/config"
 )
@@ -28,23 +29,34 @@ type tokenSet map[[sha256.Size]byte]right
 
 // Tokens follows a file with a right and a token on each line. It is safe for concurrent use.
 type Tokens struct {
-	path   string
-	log    *zap.Logger
-	set    atomic.Pointer[tokenSet]
-	readAt atomic.Int64 // In Unix nanoseconds.
-	broken atomic.Bool
+	path    string
+	log     *zap.Logger
+	current atomic.Pointer[reading]
+	reads   singleflight.Group
+}
+
+// A reading is never changed.
+type reading struct {
+	tokens tokenSet
+	at     time.Time
+	broken bool
 }
 
 // ReadTokens reads the file, and reads it again when it is in use and a second has passed.
 func ReadTokens(path string, log *zap.Logger) (*Tokens, error) {
 	t := &Tokens{path: path, log: log}
-	return t, t.read()
+	tokens, err := t.read()
+	if err == nil && len(tokens) == 0 {
+		err = fmt.Errorf("%s holds no token, so nobody could use the server; expected lines of `infer TOKEN` or `admin TOKEN`", path)
+	}
+	t.current.Store(&reading{tokens: tokens, at: time.Now()})
+	return t, err
 }
 
-func (t *Tokens) read() error {
+func (t *Tokens) read() (tokenSet, error) {
 	text, err := config.ReadText(t.path)
 	if err != nil {
-		return fmt.Errorf("--token-file: %w", err)
+		return nil, fmt.Errorf("--token-file: %w", err)
 	}
 	set := tokenSet{}
 	for i, line := range strings.Split(text, "\n") {
@@ -55,22 +67,32 @@ func (t *Tokens) read() error {
 		has := map[string]right{"infer": infer, "admin": admin}[words[0]]
 		if has == anyone || len(words) < 2 || len(words) > 2 && !strings.HasPrefix(words[2], "#") {
 			// The line is not quoted, because it may hold a secret.
-			return fmt.Errorf("%s:%d: expected `infer TOKEN` or `admin TOKEN`", t.path, i+1)
+			return nil, fmt.Errorf("%s:%d: expected `infer TOKEN` or `admin TOKEN`", t.path, i+1)
 		}
 		sum := sha256.Sum256([]byte(words[1]))
 		set[sum] = max(set[sum], has)
 	}
-	t.set.Store(&set)
-	return nil
+	return set, nil
 }
 
 func (t *Tokens) rightOf(token string) right {
-	now, then := time.Now().UnixNano(), t.readAt.Load()
-	if time.Duration(now-then).Abs() >= rereadInterval && t.readAt.CompareAndSwap(then, now) {
-		err := t.read()
-		if wasBroken := t.broken.Swap(err != nil); err != nil && !wasBroken {
+	// Every caller waits for the read: after a quiet hour, the old set may hold a token long withdrawn.
+	if time.Since(t.current.Load().at) >= rereadInterval {
+		_, _, _ = t.reads.Do("", func() (any, error) {
+			t.refresh()
+			return nil, nil
+		})
+	}
+	return t.current.Load().tokens[sha256.Sum256([]byte(token))]
+}
+
+func (t *Tokens) refresh() {
+	before := t.current.Load()
+	tokens, err := t.read()
+	if err != nil {
+		if tokens = before.tokens; !before.broken {
 			t.log.Error("the token file is broken; the tokens from before stay valid", zap.Error(err))
 		}
 	}
-	return (*t.set.Load())[sha256.Sum256([]byte(token))]
+	t.current.Store(&reading{tokens, time.Now(), err != nil})
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/nerite-server/nerite/backend"
 )
@@ -13,12 +14,15 @@ import (
 // would send a plain POST from such a page without asking. It answers a preflight itself.
 func (a *api) crossOrigin(w http.ResponseWriter, r *http.Request) (answered bool, err error) {
 	origins := r.Header["Origin"]
-	if len(origins) == 0 || a.isOwnOrigin(origins[0], r.Host) {
+	if len(origins) == 0 || isOwnOrigin(origins[0], r.Host) {
 		return false, nil
 	}
 	origin, header := origins[0], w.Header()
 	header.Add("Vary", "Origin")
-	if !slices.Contains(a.options.Origins, origin) && !slices.Contains(a.options.Origins, "*") {
+	allows := func(allowed string) bool {
+		return allowed == "*" || strings.EqualFold(strings.TrimSuffix(allowed, "/"), origin)
+	}
+	if !slices.ContainsFunc(a.options.Origins, allows) {
 		return false, backend.Errorf(backend.PermissionDenied, "a page from %.200q may not use this server; allow it with --cors-origin", origin)
 	}
 	header.Set("Access-Control-Allow-Origin", origin)
@@ -33,12 +37,13 @@ func (a *api) crossOrigin(w http.ResponseWriter, r *http.Request) (answered bool
 	return true, nil
 }
 
-func (a *api) isOwnOrigin(origin, host string) bool {
+// isOwnOrigin reports whether the page came from this very address, as it can through a proxy.
+// Anybody can point a name of their own at the server, so a name counts only with a certificate.
+func isOwnOrigin(origin, host string) bool {
 	page, err := url.Parse(origin)
 	if err != nil || page.Host != host {
 		return false
 	}
-	// Anybody can point a name of their own at 127.0.0.1.
 	_, err = netip.ParseAddr(page.Hostname())
-	return !a.options.Loopback || err == nil || page.Hostname() == "localhost"
+	return err == nil || page.Hostname() == "localhost" || page.Scheme == "https"
 }
