@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: nerite
+spec:
+  ports:
+    - {name: http, port: 8000, targetPort: http, appProtocol: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: metrics, port: 8002, targetPort: metrics, appProtocol: http}
