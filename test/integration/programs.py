@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -92,9 +93,10 @@ class Store:
         ]
         (folder / "s3.json").write_text(json.dumps({"identities": identities}))
 
+    @contextlib.contextmanager
     def running(self):
         bucket = f"http://127.0.0.1:{self.ports['filer.port']}/buckets/models/"
-        return running(
+        started = running(
             self.folder,
             *WEED.split(),
             *self.flags,
@@ -103,6 +105,13 @@ class Store:
                 and answers(f"http://{self.address}/models/probe", "PUT", data=bytes(4096))
             ),
         )
+        try:
+            with started:
+                yield
+        finally:  # No flag moves these sockets.
+            for port in self.ports.values():
+                for socket in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                    socket.unlink()
 
     def put(self, folder, files):
         for name, content in files.items():
