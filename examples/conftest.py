@@ -10,31 +10,49 @@ from pathlib import Path
 
 import pytest
 
-from harness import Server
+from harness import ROOT, Server
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="module")
-def example(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Path:
+def python(request: pytest.FixtureRequest) -> Path:
+    """The interpreter of the environment that the test file names in ENVIRONMENT, or this one."""
+    name = getattr(request.module, "ENVIRONMENT", None)
+    return ROOT / ".deps" / name / "bin" / "python" if name else Path(sys.executable)
+
+
+@pytest.fixture(scope="module")
+def example(
+    request: pytest.FixtureRequest, python: Path, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Path]:
     """A copy of the test's folder, in which its prepare.py, if it has one, has run."""
     folder = tmp_path_factory.mktemp("example") / request.path.parent.name
-    shutil.copytree(request.path.parent, folder)
+    shutil.copytree(request.path.parent, folder, ignore=shutil.ignore_patterns(".venv"))
     if (folder / "prepare.py").exists():
-        subprocess.run([sys.executable, "prepare.py"], cwd=folder, check=True)
-    return folder
+        subprocess.run([python, "prepare.py"], cwd=folder, check=True)
+    yield folder
+    shutil.rmtree(folder)  # Models are large, and pytest keeps the folders of its last runs.
+
+
+@pytest.fixture(scope="module")
+def run(example: Path, python: Path) -> Callable[..., str]:
+    """Runs the example's Python in its folder, and returns what that printed."""
+    return lambda *args: subprocess.check_output(
+        [python, *args], cwd=example, encoding="utf-8", timeout=600
+    )
 
 
 @pytest.fixture(scope="module")
 def serve(
-    example: Path, tmp_path_factory: pytest.TempPathFactory
+    example: Path, python: Path, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., Server]]:
     """Starts a server with the example's models/ and the given flags, for the file's tests."""
     with ExitStack() as stack:
 
         def start(*flags: str) -> Server:
-            repository = f"--model-repository={example / 'models'}"
-            server = Server(tmp_path_factory.mktemp("server"), {}, [repository, *flags])
+            common = [f"--model-repository={example / 'models'}", f"--python={python}"]
+            server = Server(tmp_path_factory.mktemp("server"), {}, [*common, *flags])
             stack.callback(server.stop)
             server.wait("ready")
             return server
