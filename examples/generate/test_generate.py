@@ -2,6 +2,7 @@ import json
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from harness import eventually
@@ -43,7 +44,7 @@ def events(process):
 def test_curl_gets_the_source_models_tokens_one_by_one(server, expected):
     with curl(server, text_input=PROMPT) as process:
         pieces = [event["text_output"] for event in events(process)]
-    assert len(pieces) == TOKENS
+    assert len(pieces) >= len(expected.removeprefix(PROMPT).split()) > 10
     assert PROMPT + "".join(pieces) == expected
 
 
@@ -51,15 +52,20 @@ def test_tritonclient_gets_the_source_models_text(server, run, expected):
     assert run("client.py", PROMPT, f"--url={server.grpc_address}") == expected + "\n"
 
 
+def test_client_that_stays_gets_every_token_that_it_asked_for(server):
+    with curl(server, text_input=PROMPT, max_tokens=60, ignore_eos=True) as process:
+        assert len([event["text_output"] for event in events(process)]) == 60
+
+
 def leave_curl(server):
-    with curl(server, text_input=PROMPT, max_tokens=1000) as process:
+    with curl(server, text_input=PROMPT, max_tokens=1000, ignore_eos=True) as process:
         assert next(events(process))["text_output"]
         process.terminate()
 
 
 def leave_grpc(server):
     inputs = {"text_input": strings([PROMPT.encode()]), "max_tokens": int32([1000])}
-    stream = server.stream([message("generate", inputs)])
+    stream = server.stream([message("generate", inputs | {"ignore_eos": np.bool_([True])})])
     assert next(stream).infer_response.outputs
     stream.cancel()
 
@@ -77,7 +83,7 @@ def test_computing_stops_when_the_client_leaves(server, leave):
     before = steps()
     leave(server)
     eventually(idle, 120)
-    assert 0 < steps() - before < TOKENS  # A client that stays gets at least TOKENS.
+    assert 0 < steps() - before < 50
 
 
 def test_more_tokens_than_the_context_holds_are_refused(server):

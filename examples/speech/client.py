@@ -31,9 +31,7 @@ def speak(text: str) -> RequestInput:
     )
 
 
-async def call(
-    stub: GRPCInferenceServiceStub, model: str, tensor: RequestInput | ResponseOutput
-) -> ResponseOutput:
+async def call(stub: GRPCInferenceServiceStub, model: str, tensor: RequestInput) -> ResponseOutput:
     request = ModelInferRequestConverter.from_types(InferenceRequest(inputs=[tensor]), model)
     reply = await stub.ModelInfer(request, metadata=[("seldon", model), ("namespace", "default")])
     return ModelInferResponseConverter.to_types(reply).outputs[0]
@@ -41,7 +39,7 @@ async def call(
 
 async def ask(stub: GRPCInferenceServiceStub, audio: RequestInput) -> str:
     heard = await call(stub, "audio", audio)
-    answer = await call(stub, "nlp-qa", heard)
+    answer = await call(stub, "nlp-qa", RequestInput(**dict(heard)))
     times = json.loads(answer.parameters.times)
     spent = ", ".join(f"{name} {t['serving'] - t['arrival']:.2f} s" for name, t in times.items())
     return f"{heard.data[0].decode()} -> {answer.data[0].decode()} ({spent})"

@@ -26,7 +26,7 @@ async def chain(number):
         name="audio", shape=[1], datatype="BYTES", data=[samples.tobytes()], parameters=parameters
     )
     heard = await call("audio", audio)
-    answer = await call("nlp-qa", heard.outputs[0])
+    answer = await call("nlp-qa", types.RequestInput(**dict(heard.outputs[0])))
     return [each.model_dump(mode="json", exclude_none=True) for each in (heard, answer)]
 
 

@@ -6,9 +6,14 @@ import subprocess
 import pytest
 
 from harness import ROOT, STARTUP_TIMEOUT
-from repository import add_sub, identity, words
+from repository import add_sub, identity, repeat_int32
 
-MODELS = {"add_sub": add_sub(), "late": add_sub(), "text": identity("BYTES [-1]"), "words": words()}
+MODELS = {
+    "add_sub": add_sub(),
+    "late": add_sub(),
+    "text": identity("BYTES [-1]"),
+    "repeat": repeat_int32(),
+}
 FLAGS = ["--model-control-mode=explicit", *(f"--load-model={m}" for m in MODELS if m != "late")]
 PRELUDE = """
 import json, sys
@@ -74,8 +79,9 @@ with ModelClient(url, "late") as client:
 
 def test_decoupled_client_gets_each_response_and_then_the_end(server):
     script = """
-with DecoupledModelClient(url, "words") as client:
-    for text in b"one two three", b"four":
-        show([result["text_output"] for result in client.infer_sample(np.array([text], object))])
+with DecoupledModelClient(url, "repeat") as client:
+    for values in [4, 2, 0, 1], [], [7]:
+        results = client.infer_sample(np.int32(values), np.uint32(values), np.uint32([0]))
+        show([result["OUT"] for result in results])
 """
-    assert list(start(server, "grpc", script)) == [[["one"], ["two"], ["three"]], [["four"]]]
+    assert list(start(server, "grpc", script)) == [[[4], [2], [0], [1]], [], [[7]]]

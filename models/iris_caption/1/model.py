@@ -1,5 +1,7 @@
 """Puts the iris classifier's answer into words."""
 
+from __future__ import annotations
+
 import numpy as np
 import triton_python_backend_utils as pb_utils
 

@@ -1,5 +1,7 @@
 """Joins words tagged B-, I- and O into entities, with inclusive character positions."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Any
 

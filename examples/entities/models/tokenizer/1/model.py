@@ -1,5 +1,7 @@
 """Turns texts into tokens, and says where each word lies."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 import numpy as np

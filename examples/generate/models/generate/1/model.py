@@ -1,5 +1,7 @@
 """Continues a text, calling the distilgpt2 model once for each token."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -21,11 +23,12 @@ async def tokens(request: pb_utils.InferenceRequest) -> AsyncIterator[int]:
     (text,) = pb_utils.get_input_tensor_by_name(request, "text_input").as_numpy()
     limit = pb_utils.get_input_tensor_by_name(request, "max_tokens")
     count = DEFAULT_TOKENS if limit is None else int(limit.as_numpy()[0])
+    endless = pb_utils.get_input_tensor_by_name(request, "ignore_eos")
     seen = new = TOKENIZER.encode(text.decode()).ids or [END]
     if not 0 < count <= CONTEXT - len(seen):
         raise ValueError(
             f"the prompt has {len(seen)} tokens and max_tokens is {count}; "
-            f"expected at least 1 of each, and at most {CONTEXT} together"
+            f"expected max_tokens above 0, and at most {CONTEXT} together"
         )
     past = np.zeros((6, 2, 12, 0, 64), np.float32)
     for _ in range(count):
@@ -40,6 +43,8 @@ async def tokens(request: pb_utils.InferenceRequest) -> AsyncIterator[int]:
         past = pb_utils.get_output_tensor_by_name(step, "present").as_numpy()
         logits = pb_utils.get_output_tensor_by_name(step, "logits").as_numpy()
         logits[seen] *= np.where(logits[seen] < 0, REPETITION_PENALTY, 1 / REPETITION_PENALTY)
+        if endless is not None and endless.as_numpy()[0]:
+            logits[END] = -np.inf
         token = int(logits.argmax())
         if token == END:
             return

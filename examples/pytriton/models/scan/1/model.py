@@ -1,5 +1,7 @@
 """Streams each text with its similarity to a query, as soon as that is known."""
 
+from __future__ import annotations
+
 import triton_python_backend_utils as pb_utils
 
 

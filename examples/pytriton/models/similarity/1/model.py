@@ -1,5 +1,7 @@
 """Scores pairs of texts by the cosine of their MiniLM embeddings."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The Python twin of the built-in repeat backend."""
 
+from __future__ import annotations
+
 import asyncio
 
 import numpy as np

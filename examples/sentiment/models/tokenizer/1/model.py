@@ -1,5 +1,7 @@
 """Turns texts into BERT's three inputs, cut at 512 tokens and padded to a request's longest."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 import numpy as np
