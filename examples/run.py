@@ -41,7 +41,8 @@ def main() -> int:
     flags = [f"--http-port={http}", f"--grpc-port={grpc}", "--allow-metrics=false"]
     flags += ["--model-repository=models", f"--python={sys.executable}", "--log-info=false"]
     client = [a.format(http=f"127.0.0.1:{http}", grpc=f"127.0.0.1:{grpc}") for a in CLIENTS[name]]
-    with subprocess.Popen([HERE.parent / "bin" / "nerite", *flags], cwd=folder) as server:
+    command = [str(HERE.parent / "bin" / "nerite"), *flags]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             while not is_ready(http):
                 if server.poll() is not None:

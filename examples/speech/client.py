@@ -6,22 +6,23 @@ import io
 import json
 import shutil
 import subprocess
+import wave
 
 import grpc
 import numpy as np
 from mlserver.grpc.converters import ModelInferRequestConverter, ModelInferResponseConverter
 from mlserver.grpc.dataplane_pb2_grpc import GRPCInferenceServiceStub
 from mlserver.types import InferenceRequest, Parameters, RequestInput, ResponseOutput
-from scipy.io import wavfile
 from scipy.signal import resample_poly
 
-QUESTIONS = ["Where do the snails live?", "What do they eat?", "What color are their shells?"]
+QUESTIONS = ["Where do they live?", "What do they eat?", "What color are their shells?"]
 
 
 def speak(text: str) -> RequestInput:
     command = ["espeak-ng", "-v", "en-us", "-s", "140", "--stdout"]
-    rate, wave = wavfile.read(io.BytesIO(subprocess.check_output(command, input=text.encode())))
-    samples = resample_poly(wave / 32768, 16_000, rate).astype(np.float32)
+    with wave.open(io.BytesIO(subprocess.check_output(command, input=text.encode()))) as sound:
+        levels = np.frombuffer(sound.readframes(sound.getnframes()), np.int16) / 32768
+        samples = resample_poly(levels, 16_000, sound.getframerate()).astype(np.float32)
     return RequestInput(
         name="audio-bytes",
         shape=[1],

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from transformers import AutoModelForQuestionAnswering, AutoModelForSpeechSeq2Seq, AutoProcessor
 
 MODELS = Path(__file__).parent / "models"
 SOURCES = {
-    "audio": "openai/whisper-tiny",
-    "nlp-qa": "distilbert/distilbert-base-cased-distilled-squad",
+    "audio": ("openai/whisper-tiny", AutoModelForSpeechSeq2Seq),
+    "nlp-qa": ("distilbert/distilbert-base-cased-distilled-squad", AutoModelForQuestionAnswering),
 }
 
-for model, source in SOURCES.items():
-    files = ["*.json", "*.txt", "model.safetensors"]
-    snapshot_download(source, local_dir=MODELS / model / "weights", allow_patterns=files)
+for model, (source, architecture) in SOURCES.items():
+    for part in architecture, AutoProcessor:
+        part.from_pretrained(source).save_pretrained(MODELS / model / "weights")
