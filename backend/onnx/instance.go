@@ -13,6 +13,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
+	"github.com/nerite-server/nerite/internal/tuner"
 )
 
 // An instance is one more batch that may be in flight. The weights are the device's.
@@ -21,6 +22,7 @@ type instance struct {
 	sessions []session
 	runs     []prometheus.Counter // For each session.
 	series   *series
+	tuner    *tuner.Tuner
 	turn     *cores.Turn // Nil on a GPU.
 
 	running   sync.Mutex // Held while the runner is in use, so that Finalize cannot free it.
@@ -76,14 +78,16 @@ func isWanted(r *backend.Request) bool { return r.Context.Err() == nil }
 
 // attempt either answers every request or returns an error.
 func (in *instance) attempt(batch []*backend.Request) (err error) {
-	in.inputs, err = in.layout.merge(in.inputs[:0], batch)
+	start, length := time.Now(), in.layout.padding.length(batch)
+	in.inputs, err = in.layout.merge(in.inputs[:0], batch, length)
+	run := tuner.Run{Jobs: len(batch), Size: tuner.Size{Bytes: sizeOf(in.inputs)}}
 	in.outputs = in.layout.wanted(in.outputs[:0], batch)
 	results := make([]backend.Tensor, len(in.outputs))
 	for i, o := range in.outputs {
 		results[i].Name = o.name
 	}
 	if err == nil {
-		err = in.run(batch, results)
+		err = in.run(batch, results, &run)
 	}
 	backend.Release(in.inputs)
 	clear(in.inputs)
@@ -97,9 +101,14 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 		clear(in.held)
 	}()
 	parts, err := in.layout.split(results, in.outputs, batch)
+	if err == nil && length > 0 {
+		err = in.layout.padding.trimAll(parts, batch, length)
+	}
 	if err != nil {
 		return err
 	}
+	run.Took += time.Since(start)
+	in.learn(run, batch, length > 0)
 	for i, r := range batch {
 		end := (i + 1) * len(results)
 		r.Reply(parts[i*len(results) : end : end]...)
@@ -107,12 +116,36 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 	return nil
 }
 
+func sizeOf(tensors []backend.Tensor) (bytes int) {
+	for i := range tensors {
+		bytes += len(tensors[i].Data)
+	}
+	return bytes
+}
+
+func (in *instance) learn(run tuner.Run, batch []*backend.Request, padded bool) {
+	filler := run.Bytes
+	for _, r := range batch {
+		run.Rows, filler = run.Rows+int(rowsOf(r)), filler-sizeOf(r.Inputs)
+	}
+	if padded {
+		in.series.padding.Add(float64(filler))
+	}
+	if !in.layout.batching {
+		return
+	}
+	if advice, known := in.tuner.Observe(run); known {
+		in.series.rows.Set(float64(advice.Rows))
+	}
+}
+
 // run fills in the results for in.inputs, when the cores allow and with the threads that suit.
-func (in *instance) run(batch []*backend.Request, results []backend.Tensor) error {
+// It notes those threads in the record, and takes the wait for them off its time.
+func (in *instance) run(batch []*backend.Request, results []backend.Tensor, record *tuner.Run) error {
 	var took time.Duration
 	chosen, heavy := 0, true
 	if in.turn != nil {
-		chosen, heavy = in.awaitTurn()
+		chosen, heavy = in.awaitTurn(record)
 		defer func() { in.series.cost.Set(in.turn.End(took).Seconds()) }()
 	}
 	in.running.Lock()
@@ -140,13 +173,9 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor) erro
 }
 
 // awaitTurn returns the session to run in.inputs on, and whether that is expected to take long.
-func (in *instance) awaitTurn() (chosen int, heavy bool) {
-	size := 0
-	for i := range in.inputs {
-		size += len(in.inputs[i].Data)
-	}
-	wide, waited := in.turn.Begin(size)
-	if waited > 0 {
+func (in *instance) awaitTurn(record *tuner.Run) (chosen int, heavy bool) {
+	wide, waited := in.turn.Begin(record.Bytes)
+	if record.Wide, record.Took = wide, -waited; waited > 0 {
 		in.series.wait.Add(waited.Seconds())
 	}
 	if wide {

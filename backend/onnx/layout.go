@@ -19,6 +19,7 @@ type layout struct {
 	ragged      map[string]bool
 	batchInputs []*inference.BatchInput
 	outputs     []output
+	padding     padding
 }
 
 // An output is one that a request may ask for.
@@ -67,7 +68,7 @@ func (l *layout) fits(a, b *backend.Request) bool {
 		if other == nil || other.Type != first.Type || len(first.Shape) == 0 || len(other.Shape) == 0 || l.scalars[first.Name] {
 			return false
 		}
-		if !l.ragged[first.Name] && !slices.Equal(first.Shape[1:], other.Shape[1:]) {
+		if !l.ragged[first.Name] && !slices.Equal(first.Shape[1:], other.Shape[1:]) && !l.padding.differOnlyInLength(a, b, first, other) {
 			return false
 		}
 	}
@@ -89,9 +90,9 @@ func rowsOf(r *backend.Request) int64 {
 	return r.Inputs[0].Shape[0]
 }
 
-// merge appends the inputs of a run for requests that fit together. The caller must release them,
-// also after an error.
-func (l *layout) merge(inputs []backend.Tensor, batch []*backend.Request) ([]backend.Tensor, error) {
+// merge appends the inputs of a run for requests that fit together, padded to the length unless
+// that is zero. The caller must release them, also after an error.
+func (l *layout) merge(inputs []backend.Tensor, batch []*backend.Request, length int64) ([]backend.Tensor, error) {
 	for i, t := range batch[0].Inputs {
 		t.Buffer = nil // The request holds it until it ends.
 		switch {
@@ -112,7 +113,11 @@ func (l *layout) merge(inputs []backend.Tensor, batch []*backend.Request) ([]bac
 				t.Shape[0] += inputAt(r, i, t.Name).Shape[0]
 			}
 		}
-		if len(batch) > 1 {
+		if axis := l.padding.axes[t.Name]; axis > 0 && length > 0 {
+			t.Shape[axis] = length
+			t.Buffer = l.padding.pad(&t, batch, i)
+			t.Data = t.Buffer.Bytes()
+		} else if len(batch) > 1 {
 			t.Buffer = concatenate(batch, i, t.Name)
 			t.Data = t.Buffer.Bytes()
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
 	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
 	"github.com/nerite-server/nerite/internal/gpu"
+	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -44,6 +45,7 @@ type model struct {
 	// cpuSessions are the kinds of session that the CPU gets, of which the first is the usual one.
 	cpuSessions []threading
 	usage       cores.Model
+	tuner       tuner.Tuner
 
 	mu      sync.Mutex // Guards the fields below.
 	devices map[int]*device
@@ -65,6 +67,7 @@ type session struct {
 
 func newModel(b *onnxBackend, spec backend.Spec, path string, file *signature.Signature, t tuning) *model {
 	m := &model{backend: b, spec: spec, path: path, tuning: t, layout: newLayout(spec.Config, file), devices: map[int]*device{}}
+	m.layout.padding, m.tuner.Padding = t.padding, t.padding.axes
 	m.cpuSessions, m.usage.Threads = chooseSessions(t.session.Threads, b.machine.Cores(), file.Bytes)
 	for _, group := range spec.Config.InstanceGroup {
 		m.usage.Instances += int(max(group.Count, 0))
@@ -89,6 +92,9 @@ func chooseSessions(userThreads, machineCores int, modelBytes int64) ([]threadin
 func (m *model) DefaultInstances() int {
 	return max(1, m.backend.machine.Cores()/max(1, m.tuning.session.Threads))
 }
+
+// Tuner is how the batcher learns what batches cost.
+func (m *model) Tuner() *tuner.Tuner { return &m.tuner }
 
 func (m *model) GPUs() (int, error) {
 	count, driverErr := gpu.Count()
@@ -127,7 +133,7 @@ func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (back
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{layout: m.layout, sessions: d.sessions, series: series, runner: runner}
+	in := &instance{layout: m.layout, sessions: d.sessions, series: series, tuner: &m.tuner, runner: runner}
 	for _, s := range d.sessions {
 		in.runs = append(in.runs, series.runs(s.threading))
 	}

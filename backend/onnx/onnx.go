@@ -104,6 +104,7 @@ func (b *onnxBackend) Open(_ context.Context, spec backend.Spec) (backend.Model,
 		complete(spec.Config, file, b.settings.defaultMaxBatchSize, found)
 	}
 	check(spec.Config, file, found)
+	tuning.padding = readPadding(spec.Config, found)
 	if err := found.err(); err != nil {
 		return nil, err
 	}

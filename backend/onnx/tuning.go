@@ -28,7 +28,8 @@ type tuning struct {
 	cuda     map[string]string
 	parallel bool
 	// shrink holds the devices whose arenas give memory back after each run.
-	shrink map[int]bool
+	shrink  map[int]bool
+	padding padding
 }
 
 func readTuning(config *inference.ModelConfig, s settings, cores int, found *findings) tuning {
@@ -93,6 +94,7 @@ func (t *tuning) set(key, value string) (err error) {
 		if _, err := strconv.ParseUint(t.cuda[key], 10, 64); err != nil {
 			return fmt.Errorf("is %q; expected a number of bytes", value)
 		}
+	case padInputs, trimOutputs: // They are read once the config is complete.
 	default:
 		return errUnknownParameter
 	}

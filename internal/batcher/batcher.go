@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -31,7 +32,10 @@ type Options struct {
 	Shared *Budget
 	// Admission refuses at once what cannot be answered before its context's deadline.
 	Admission bool
-	Log       *zap.Logger
+	// Tuner knows what the model's batches cost, or is nil. It also chooses their size if SizeOpen.
+	Tuner    *tuner.Tuner
+	SizeOpen bool
+	Log      *zap.Logger
 }
 
 // A strategy keeps the waiting jobs and decides what runs. The Batcher's lock guards it. It hands
@@ -98,7 +102,7 @@ func New(options Options) *Batcher {
 		b.sequences = newSequencer(options, b.reject)
 		b.strategy = b.sequences
 	} else {
-		b.strategy = newQueue(config, b.reject)
+		b.strategy = newQueue(options, b.reject)
 	}
 	b.timer = time.AfterFunc(time.Hour, b.wake)
 	b.timer.Stop()

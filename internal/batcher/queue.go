@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -29,6 +30,8 @@ type queue struct {
 	settings *inference.ModelDynamicBatching
 	policy   policy
 	shapes   shapes
+	tuner    *tuner.Tuner
+	sizeOpen bool
 	reject   func(*Job, error)
 
 	groups   []*group
@@ -41,11 +44,16 @@ type queue struct {
 type group struct {
 	key  string
 	jobs []*Job // In order of rank, and never empty.
+	// Groups of one family differ only in a length that can be padded. Others have neither.
+	family string
+	length int64
 }
 
-func newQueue(config *inference.ModelConfig, reject func(*Job, error)) *queue {
+func newQueue(options Options, reject func(*Job, error)) *queue {
+	config := options.Config
 	q := &queue{
 		name: config.GetName(), settings: config.GetDynamicBatching(), shapes: newShapes(config),
+		tuner: options.Tuner, sizeOpen: options.SizeOpen,
 		reject: reject, byKey: map[string]*group{}, sizes: map[uint64]int{},
 	}
 	if q.settings != nil {
@@ -108,6 +116,7 @@ func (q *queue) groupOf(job *Job) *group {
 	if g == nil {
 		if g, q.spare = q.spare, nil; g == nil || g.key != string(key) {
 			g = &group{key: string(key)}
+			q.relate(g, job)
 		}
 		q.byKey[g.key] = g
 		q.groups = append(q.groups, g)
@@ -121,23 +130,32 @@ func (q *queue) next(_ int, now time.Time, batch []*Job) ([]*Job, time.Duration)
 		if g == nil {
 			return batch, wait
 		}
-		for _, job := range g.jobs[:n] {
-			q.sizes[job.rank.priority]--
-			if err := job.cancellation(); err != nil {
-				q.reject(job, err)
-			} else {
-				batch = append(batch, job)
-			}
+		var one [1]portion
+		for _, p := range q.tune(one[:0], portion{g, n}) {
+			batch = q.take(batch, p)
 		}
-		clear(g.jobs[:n])
-		if n < len(g.jobs) {
-			g.jobs = g.jobs[n:]
-		} else {
-			g.jobs = g.jobs[:0]
-			q.dropEmptyGroups()
-		}
+		q.dropEmptyGroups()
 	}
 	return batch, 0
+}
+
+// take moves jobs from their group to the batch, but for those that nobody waits for.
+func (q *queue) take(batch []*Job, p portion) []*Job {
+	for _, job := range p.jobs[:p.n] {
+		q.sizes[job.rank.priority]--
+		if err := job.cancellation(); err != nil {
+			q.reject(job, err)
+		} else {
+			batch = append(batch, job)
+		}
+	}
+	clear(p.jobs[:p.n])
+	if p.n < len(p.jobs) {
+		p.jobs = p.jobs[p.n:]
+	} else {
+		p.jobs = p.jobs[:0]
+	}
+	return batch
 }
 
 // choose returns the group to run and how many of its jobs, or else how long to wait.

@@ -19,6 +19,7 @@ import (
 	"github.com/nerite-server/nerite/internal/batcher"
 	"github.com/nerite-server/nerite/internal/config"
 	"github.com/nerite-server/nerite/internal/stats"
+	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -40,6 +41,7 @@ type Model struct {
 	specs        []backend.InstanceSpec
 	instances    []backend.Instance
 	batcher      *batcher.Batcher
+	sizeOpen     bool // The config, as it was written, leaves the size of batches to the server.
 	signature    signature
 	labels       map[string][]string
 	dependencies []string
@@ -107,6 +109,7 @@ func (m *Model) prepare(ctx context.Context, p *plan) []config.Problem {
 		return p.file.Explain(err)
 	}
 	problems := p.file.Validate(m.Config, false)
+	m.sizeOpen = batcher.LeavesSizeOpen(m.Config)
 	config.FillDefaults(m.Config)
 	labels, unread := p.readLabels()
 	m.labels, problems = labels, append(problems, unread...)
@@ -143,9 +146,13 @@ func (m *Model) start(ctx context.Context) error {
 		return err
 	}
 	options := &m.repository.options
+	var costs *tuner.Tuner
+	if tuned, ok := m.opened.(interface{ Tuner() *tuner.Tuner }); ok {
+		costs = tuned.Tuner()
+	}
 	m.batcher = batcher.New(batcher.Options{
 		Config: m.Config, Instances: len(m.specs), InitialState: state, Log: m.log,
-		Limits: options.Limits, Shared: options.Budget, Admission: options.Admission,
+		Limits: options.Limits, Shared: options.Budget, Admission: options.Admission, Tuner: costs, SizeOpen: m.sizeOpen,
 	})
 	m.instances = make([]backend.Instance, len(m.specs))
 	errs := make([]error, len(m.specs))
