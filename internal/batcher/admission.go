@@ -1,6 +1,7 @@
 package batcher
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -84,11 +85,14 @@ func (b *Batcher) overLimit(flag string, limit int64) error {
 		b.options.Config.GetName(), flag, limit)
 }
 
+// margin allows for batches that take longer than usual.
+const margin = 1.25
+
 // pace is a moving average of how long batches take and how many jobs they hold.
 type pace struct{ seconds, jobs float64 }
 
 func (p *pace) observe(jobs int, took time.Duration) {
-	weight := 1.0 / 16
+	weight := 1.0 / 8
 	if p.jobs == 0 {
 		weight = 1
 	}
@@ -103,7 +107,19 @@ func (p *pace) forecast(ahead, instances int) time.Duration {
 	if p.jobs == 0 {
 		return 0
 	}
-	const caution = 1.25
 	batches := (1+float64(ahead)/p.jobs)/float64(instances) + 1
-	return time.Duration(caution * batches * p.seconds * float64(time.Second))
+	return time.Duration(margin * batches * p.seconds * float64(time.Second))
+}
+
+// inTime returns how many jobs a batch can hold and still meet the deadline of its first.
+func (p *pace) inTime(first *Job, now time.Time) int {
+	if p == nil || p.seconds == 0 {
+		return math.MaxInt32
+	}
+	deadline, ok := first.Context.Deadline()
+	if !ok {
+		return math.MaxInt32
+	}
+	// No batch is cut below the usual size: that would slow a model whose cost is mostly overhead.
+	return int(min(math.Ceil(p.jobs*max(1, deadline.Sub(now).Seconds()/p.seconds/margin)), math.MaxInt32))
 }

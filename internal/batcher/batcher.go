@@ -72,6 +72,8 @@ type Batcher struct {
 	idle      []int // The latest to become idle, whose caches are warm, comes last.
 	waiting   usage
 	pace      pace
+	gathering bool        // An instance is in gather.
+	prompt    int         // How many batches may start without that.
 	rejected  []rejection // To be told by unlock.
 	lastTurn  chan struct{}
 	timer     *time.Timer
@@ -83,7 +85,7 @@ type Batcher struct {
 
 type instance struct {
 	backend.Instance
-	work  chan []*Job
+	work  chan []*Job // Nil asks it to gather.
 	spare []*Job
 	down  error
 }
@@ -102,7 +104,7 @@ func New(options Options) *Batcher {
 		b.sequences = newSequencer(options, b.reject)
 		b.strategy = b.sequences
 	} else {
-		b.strategy = newQueue(options, b.reject)
+		b.strategy = newQueue(options, &b.pace, b.reject)
 	}
 	b.timer = time.AfterFunc(time.Hour, b.wake)
 	b.timer.Stop()
@@ -168,6 +170,13 @@ func (b *Batcher) dispatch(now time.Time) {
 		if b.instances[index].down != nil {
 			continue
 		}
+		if b.gathers() {
+			if !b.gathering {
+				b.gathering, b.idle = true, slices.Delete(b.idle, i, i+1)
+				b.instances[index].work <- nil
+			}
+			break
+		}
 		batch, wait := b.strategy.next(index, now, b.instances[index].spare[:0])
 		if len(batch) > 0 {
 			b.idle = slices.Delete(b.idle, i, i+1)
@@ -209,13 +218,17 @@ func (b *Batcher) hand(index int, batch []*Job, now time.Time) {
 			b.lastTurn = job.turn.done
 		}
 	}
-	b.instances[index].spare = batch
+	b.instances[index].spare, b.prompt = batch, max(b.prompt-1, 0)
 	b.instances[index].work <- batch
 }
 
 func (b *Batcher) work(index int) {
 	var requests []*backend.Request
 	for batch := range b.instances[index].work {
+		if batch == nil {
+			b.gather(index)
+			continue
+		}
 		started := time.Now()
 		requests = b.execute(index, batch, requests[:0])
 		now := time.Now()

@@ -32,6 +32,7 @@ type queue struct {
 	shapes   shapes
 	tuner    *tuner.Tuner
 	sizeOpen bool
+	pace     *pace // Nil unless batches are cut to meet deadlines.
 	reject   func(*Job, error)
 
 	groups   []*group
@@ -49,12 +50,15 @@ type group struct {
 	length int64
 }
 
-func newQueue(options Options, reject func(*Job, error)) *queue {
+func newQueue(options Options, pace *pace, reject func(*Job, error)) *queue {
 	config := options.Config
 	q := &queue{
 		name: config.GetName(), settings: config.GetDynamicBatching(), shapes: newShapes(config),
 		tuner: options.Tuner, sizeOpen: options.SizeOpen,
 		reject: reject, byKey: map[string]*group{}, sizes: map[uint64]int{},
+	}
+	if options.Admission && options.SizeOpen {
+		q.pace = pace
 	}
 	if q.settings != nil {
 		q.policy = newPolicy(config.GetMaxBatchSize(), q.settings.GetPreferredBatchSize(),
@@ -131,7 +135,7 @@ func (q *queue) next(_ int, now time.Time, batch []*Job) ([]*Job, time.Duration)
 			return batch, wait
 		}
 		var one [1]portion
-		for _, p := range q.tune(one[:0], portion{g, n}) {
+		for _, p := range q.tune(one[:0], portion{g, n}, now) {
 			batch = q.take(batch, p)
 		}
 		q.dropEmptyGroups()

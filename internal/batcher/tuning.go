@@ -3,6 +3,7 @@ package batcher
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
@@ -32,7 +33,9 @@ type portion struct {
 
 // tune takes the portion that the config allows to run, and appends those that make the best
 // batch of it: fewer jobs, or also the groups of similar lengths.
-func (q *queue) tune(portions []portion, p portion) []portion {
+func (q *queue) tune(portions []portion, p portion, now time.Time) []portion {
+	inTime := q.pace.inTime(p.jobs[0], now)
+	p.n = min(p.n, inTime)
 	if q.tuner == nil || q.policy.maxRows == 0 || len(p.jobs) == 1 && len(q.groups) == 1 {
 		return append(portions, p)
 	}
@@ -43,7 +46,7 @@ func (q *queue) tune(portions []portion, p portion) []portion {
 				p.n = max(i, 1)
 			}
 		}
-		advice.Rows = min(advice.Rows, q.policy.maxRows)
+		advice.Rows = min(advice.Rows, q.policy.maxRows, inTime*p.jobs[0].Rows)
 	} else {
 		advice.Rows = q.policy.enough
 	}

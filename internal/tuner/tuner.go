@@ -21,7 +21,7 @@ const (
 	// staleAfter is the most runs that may pass before an average is measured again.
 	staleAfter = 64
 	// trialJobs is the size of a batch that is merged only to be measured.
-	trialJobs = 4
+	trialJobs = 2
 )
 
 // A Tuner serves one version of a model. Its methods may be called concurrently.

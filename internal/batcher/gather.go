@@ -1,0 +1,32 @@
+package batcher
+
+import (
+	"runtime"
+	"time"
+)
+
+// Go runs a woken instance before the goroutines that are about to queue more jobs. A quick model
+// would so get them one or two at a time however busy the server is, and lets those go first.
+const (
+	quickBatch = time.Millisecond
+	// loneRuns is how many batches start at once after a gathering has found a single job.
+	loneRuns = 32
+)
+
+// gathers reports whether the next batch should let other goroutines add to it.
+func (b *Batcher) gathers() bool {
+	return b.prompt == 0 && b.options.SizeOpen && b.options.Tuner != nil &&
+		b.pace.jobs > 0 && b.pace.seconds < quickBatch.Seconds() && b.waiting.requests < int64(b.options.Config.GetMaxBatchSize())
+}
+
+// gather sets no timer: it waits only for what can run now.
+func (b *Batcher) gather(index int) {
+	runtime.Gosched()
+	b.mu.Lock()
+	defer b.unlock()
+	if b.gathering, b.prompt = false, 1; b.waiting.requests == 1 {
+		b.prompt = loneRuns
+	}
+	b.idle = append(b.idle, index)
+	b.dispatch(time.Now())
+}

@@ -1,0 +1,154 @@
+package batcher
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/encoding/prototext"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/tuner"
+	"github.com/nerite-server/nerite/proto/inference"
+)
+
+// taught returns a tuner that pads x, and knows that a run's overhead is as much as so many elements.
+func taught(overhead float64) *tuner.Tuner {
+	costs := &tuner.Tuner{Padding: tuner.Padding{"x": 1}}
+	for width := 1; width < 256; width *= 2 {
+		for _, rows := range []int{1, 8, 1, 8} {
+			took := time.Duration((overhead + float64(rows*width)) * float64(time.Second))
+			costs.Observe(tuner.Run{Jobs: rows, Size: tuner.Size{Rows: rows, Bytes: 4 * rows * width}, Took: took})
+		}
+	}
+	return costs
+}
+
+func TestSizeIsOpenOnlyWhereTheUserSaidNothing(t *testing.T) {
+	for text, want := range map[string]bool{
+		"dynamic_batching {}": true, "dynamic_batching { priority_levels: 2 }": true, "": false, "sequence_batching { oldest {} }": false,
+		"dynamic_batching { max_queue_delay_microseconds: 1 }": false, "dynamic_batching { preferred_batch_size: 8 }": false,
+	} {
+		config := &inference.ModelConfig{}
+		if err := prototext.Unmarshal([]byte("max_batch_size: 8 "+text), config); err != nil || LeavesSizeOpen(config) != want {
+			t.Errorf("%q: want %v (%v)", text, want, err)
+		}
+	}
+}
+
+func TestTunerBoundsBatchesOnlyIfTheSizeIsOpen(t *testing.T) {
+	for open, want := range map[bool]string{true: "a@0s bcd@1s efg@2s h@3s", false: "a@0s bcdefgh@1s"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, "max_batch_size: 8 dynamic_batching {}", Options{Tuner: taught(0.1), SizeOpen: open}, nil)
+			r.sendAll("abcdefgh")
+			r.expect(&r.batches, want)
+		})
+	}
+}
+
+func TestLengthsAreMergedWhenThatIsCheaper(t *testing.T) {
+	for name, c := range map[string]struct {
+		config   string
+		overhead float64
+		want     string
+	}{
+		"no overhead":     {"max_batch_size: 8 dynamic_batching {}", 0.01, "_@0s a@1s b@2s c@3s d@4s e@5s"},
+		"some":            {"max_batch_size: 8 dynamic_batching {}", 8, "_@0s da@1s ceb@2s"},
+		"much":            {"max_batch_size: 8 dynamic_batching {}", 500, "_@0s cebda@1s"},
+		"the size is max": {"max_batch_size: 3 dynamic_batching {}", 500, "_@0s da@1s ceb@2s"},
+		"a preferred one": {"max_batch_size: 8 dynamic_batching { preferred_batch_size: 3 }", 500, "_@0s da@1s ceb@2s"},
+		"in order":        {"max_batch_size: 8 dynamic_batching { preserve_ordering: true }", 500, "_@0s a@1s b@2s c@3s d@4s e@5s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, c.config, Options{Tuner: taught(c.overhead)}, nil)
+				r.send("", 1)
+				for i, width := range []int{40, 12, 10, 38, 11} {
+					r.send("abcde"[i:i+1], width)
+				}
+				r.expect(&r.batches, c.want)
+			})
+		})
+	}
+}
+
+func TestOnlyThePaddedAxisMayDiffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "max_batch_size: 8 dynamic_batching {}", Options{Tuner: taught(500), SizeOpen: true}, nil)
+		other := func(width int) func(*Job) {
+			return func(job *Job) {
+				job.Inputs = append(job.Inputs, backend.NewTensor("y", []int64{1, int64(width)}, make([]int32, width)))
+			}
+		}
+		r.send("", 1)
+		r.send("a", 10, other(1))
+		r.send("b", 11, other(2))
+		r.send("c", 12, other(1))
+		r.send("d", 0, other(1))
+		r.expect(&r.batches, "_@0s ac@1s b@2s d@3s")
+	})
+}
+
+func TestQuickModelStartsAtOnceAndLosesNoJobWhileItGathers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		options := Options{Instances: 3, Tuner: &tuner.Tuner{}, SizeOpen: true}
+		r := newRig(t, "max_batch_size: 8 dynamic_batching {}", options, func(batch []*backend.Request) {
+			for _, request := range batch {
+				request.Reply()
+			}
+		})
+		sent := 0
+		for burst := range 200 {
+			for range burst%2*burst%13 + 1 {
+				go r.send("a", 1+burst%3)
+				sent++
+			}
+			if synctest.Wait(); len(r.ends) != sent {
+				t.Fatalf("%d of %d jobs have ended before any time has passed", len(r.ends), sent)
+			}
+		}
+	})
+}
+
+// useful overloads two instances threefold for five seconds, and returns the answers that came in
+// time as a percentage of what full batches would give. Batches vary by a fifth.
+func useful(t *testing.T, admission bool, overhead, perJob time.Duration) int64 {
+	var answers atomic.Int64
+	options := Options{Instances: 2, Admission: admission, SizeOpen: true}
+	r := newRig(t, "max_batch_size: 32 dynamic_batching {}", options, func(batch []*backend.Request) {
+		time.Sleep((overhead + time.Duration(len(batch))*perJob) * time.Duration(80+answers.Load()*7919%41) / 100)
+		for _, request := range batch {
+			if request.Context.Err() == nil {
+				answers.Add(1)
+			}
+			request.Reply()
+		}
+	})
+	gap := (overhead + 32*perJob) / 64
+	capacity := int64(5 * time.Second / gap)
+	for range 3 * capacity {
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		t.Cleanup(cancel)
+		r.send("a", 1, func(job *Job) { job.Context = ctx })
+		time.Sleep(gap / 3)
+	}
+	return 100 * answers.Load() / capacity
+}
+
+func TestAdmissionKeepsAnOverloadedModelUseful(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct {
+		admission        bool
+		overhead, perJob time.Duration
+		least, most      int64
+	}{{true, 4 * ms, 4 * ms, 90, 105}, {true, 0, 30 * ms, 90, 105}, {true, 50 * ms, 0, 90, 105}, {false, 4 * ms, 4 * ms, 0, 50}} {
+		synctest.Test(t, func(t *testing.T) {
+			got := useful(t, c.admission, c.overhead, c.perJob)
+			if got < c.least || got > c.most {
+				t.Errorf("%+v: %d%% of the capacity was useful", c, got)
+			}
+		})
+	}
+}

@@ -1,0 +1,141 @@
+package tuner
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/nerite-server/nerite/backend"
+)
+
+const ms = time.Millisecond
+
+// busy follows the advice for a queue that never has fewer than 64 requests of one row, and returns
+// the size of each batch. Runs vary by a tenth, and one in fifty is paused.
+func busy(t *Tuner, runs, rowBytes int, cost func(rows int) time.Duration) (sizes []int) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range runs {
+		rows := min(64, t.Advise(Size{1, rowBytes}).Rows)
+		took := time.Duration(float64(cost(rows)) * (1 + random.Float64()/10))
+		if random.IntN(50) == 0 {
+			took *= 10
+		}
+		t.Observe(Run{Jobs: rows, Size: Size{rows, rows * rowBytes}, Took: took})
+		sizes = append(sizes, rows)
+	}
+	return sizes
+}
+
+func linear(overhead, perRow time.Duration) func(int) time.Duration {
+	return func(rows int) time.Duration { return overhead + time.Duration(rows)*perRow }
+}
+
+func median(sizes []int) int { return slices.Sorted(slices.Values(sizes))[len(sizes)/2] }
+
+func TestBatchesAreAsLargeAsPaysAndNoLarger(t *testing.T) {
+	for name, c := range map[string]struct {
+		cost        func(int) time.Duration
+		least, most int
+	}{
+		"all overhead":       {linear(5*ms, 0), 64, 64},
+		"tiny":               {linear(15*time.Microsecond, 2*time.Microsecond), 64, 64},
+		"some overhead":      {linear(2*ms, 3*ms), 10, 24},
+		"no overhead":        {linear(0, 30*ms), 1, 2},
+		"worse when batched": {func(rows int) time.Duration { return time.Duration(2*rows-1) * ms }, 1, 1},
+	} {
+		sizes := busy(&Tuner{}, 1000, 384, c.cost)[100:]
+		var rows int
+		var took time.Duration
+		for _, size := range sizes {
+			rows, took = rows+size, took+c.cost(size)
+		}
+		best := min(c.cost(1), c.cost(64)/64)
+		if got := median(sizes); got < c.least || got > c.most || took/time.Duration(rows) > best*107/100 {
+			t.Errorf("%s: batches of %d at %v a row; want %d to %d, within 7%% of %v", name, got, took/time.Duration(rows), c.least, c.most, best)
+		}
+	}
+}
+
+func TestEachLengthHasItsOwnBatchSize(t *testing.T) {
+	var tuner Tuner
+	for range 2 {
+		short, long := busy(&tuner, 100, 100, linear(2*ms, ms/2)), busy(&tuner, 100, 10000, linear(2*ms, 80*ms))
+		if median(short) != 64 || median(long) > 2 {
+			t.Errorf("short rows run by %d and long ones by %d", median(short), median(long))
+		}
+	}
+}
+
+func TestAdviceFollowsAChangeOfCostBothWays(t *testing.T) {
+	var tuner Tuner
+	for _, phase := range []struct {
+		cost        func(int) time.Duration
+		least, most int
+	}{{linear(0, 10*ms), 1, 2}, {linear(10*ms, ms), 64, 64}, {linear(0, 10*ms), 1, 2}} {
+		if got := median(busy(&tuner, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
+			t.Errorf("batches of %d, want %d to %d", got, phase.least, phase.most)
+		}
+	}
+}
+
+func TestWideRunsAreNotComparedWithNarrowOnes(t *testing.T) {
+	var tuner Tuner
+	busy(&tuner, 100, 100, linear(10*ms, ms))
+	for range 20 {
+		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: ms, Wide: true})
+	}
+	if advice, known := tuner.Observe(Run{Jobs: 64, Size: Size{64, 6400}, Took: 74 * ms}); !known || advice.Rows < 64 {
+		t.Errorf("after lone wide runs the advice is %+v", advice)
+	}
+}
+
+// cheapest tries every way to cut the lengths into batches.
+func cheapest(waiting []Size, advice Advice) float64 {
+	best, rows := 0.0, 0
+	for i, size := range waiting {
+		if rows += size.Rows; i > 0 && rows > advice.Rows {
+			break
+		}
+		if cost := advice.Overhead + float64(rows*size.rowBytes()) + cheapest(waiting[i+1:], advice); i == 0 || cost < best {
+			best = cost
+		}
+	}
+	return best
+}
+
+func TestMergedBatchIsPartOfACheapestPlan(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var waiting []Size
+		for _, length := range slices.Sorted(slices.Values(rapid.SliceOfN(rapid.IntRange(1, 60), 1, 9).Draw(t, "lengths"))) {
+			rows := rapid.IntRange(1, 5).Draw(t, "rows")
+			waiting = append(waiting, Size{rows, rows * length})
+		}
+		first := rapid.IntRange(0, len(waiting)-1).Draw(t, "first")
+		advice := Advice{rapid.IntRange(1, 16).Draw(t, "limit"), float64(rapid.IntRange(0, 40).Draw(t, "overhead"))}
+		from, to := Merge(waiting, first, advice)
+		rows := 0
+		for _, size := range waiting[from:to] {
+			rows += size.Rows
+		}
+		cost := cheapest(waiting[:from], advice) + advice.Overhead + float64(rows*waiting[to-1].rowBytes()) + cheapest(waiting[to:], advice)
+		if first < from || first >= to || to-from > 1 && rows > advice.Rows || cost != cheapest(waiting, advice) {
+			t.Fatalf("merged [%d:%d], of %d rows, at a cost of %v; the least is %v", from, to, rows, cost, cheapest(waiting, advice))
+		}
+	})
+}
+
+func TestOnlyRequestsOfOneLengthCanBePadded(t *testing.T) {
+	padding := Padding{"a": 1, "b": 2}
+	for _, c := range []struct {
+		a, b []int64
+		want int64
+	}{{[]int64{1, 5}, []int64{1, 2, 5}, 5}, {[]int64{1, 5}, []int64{1, 5, 2}, 0}, {[]int64{1, 0}, []int64{1, 2, 0}, 0}} {
+		inputs := []backend.Tensor{{Name: "other", Shape: []int64{1, 9}}, {Name: "a", Shape: c.a}, {Name: "b", Shape: c.b}}
+		if got := padding.Length(inputs); got != c.want {
+			t.Errorf("%v and %v have length %d, want %d", c.a, c.b, got, c.want)
+		}
+	}
+}
