@@ -218,6 +218,8 @@ func (m *model) sessionOptions(kind threading, number int) ort.Options {
 		options.Threads = m.backend.machine.Cores()
 		if len(m.cpuSessions) == 1 {
 			options.Entries["session.intra_op.allow_spinning"] = "0" // Under load it would spin against the runs.
+		} else { // This session runs on a quiet machine, so it can stay awake for a lone client's next request.
+			options.Entries = map[string]string{"session.intra_op.spin_duration_us": "1000"}
 		}
 	case onGPU:
 		options.Threads = max(options.Threads, 1) // Only shapes and stray operators are left to the CPU.
