@@ -151,7 +151,7 @@ func appendElements(b []byte, t *backend.Tensor) []byte {
 		b = appendSigned(b, backend.Values[int64](t))
 	case backend.FP16, backend.BF16, backend.FP32:
 		for _, value := range service.Float32s(t) {
-			b = appendFloat(comma(b), float64(value), 32)
+			b = appendFloat32(comma(b), value)
 		}
 	case backend.FP64:
 		for _, value := range backend.Values[float64](t) {
