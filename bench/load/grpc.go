@@ -87,11 +87,7 @@ func dialGRPC(o *options) (transport, error) {
 			c.framer.WriteWindowUpdate(0, math.MaxInt32-defaultWindow), c.out.Flush()); err != nil {
 			return nil, err
 		}
-		go func() {
-			for {
-				check(c.read())
-			}
-		}()
+		go c.listen()
 		clients = append(clients, c)
 	}
 	return clients, nil
@@ -141,6 +137,19 @@ func (c *connection) sendData() {
 func (c *connection) flush() error {
 	c.sendData()
 	return c.out.Flush()
+}
+
+// listen fails the open calls when the connection ends.
+func (c *connection) listen() {
+	var err error
+	for err == nil {
+		err = c.read()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.streams {
+		c.end(s, err)
+	}
 }
 
 // read handles one frame, and sends what is due before it would wait for another.

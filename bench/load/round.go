@@ -35,7 +35,6 @@ type round struct {
 
 	mu        sync.Mutex // Guards the fields below.
 	random    *rand.Rand
-	order     []int
 	latencies []time.Duration
 	lost      int
 	err       error
@@ -92,15 +91,8 @@ func (r *round) newCall(due time.Time) *call {
 	return &call{round: r, testCase: r.pick(), due: due}
 }
 
-// pick deals the cases in shuffled passes, so that every server gets the same mix.
-func (r *round) pick() *testCase {
-	if len(r.order) == 0 {
-		r.order = r.random.Perm(len(r.cases))
-	}
-	next := r.cases[r.order[0]]
-	r.order = r.order[1:]
-	return next
-}
+// pick draws the same cases in the same order for every server.
+func (r *round) pick() *testCase { return r.cases[r.random.IntN(len(r.cases))] }
 
 // finish takes a call with its answer or error, and reports whether it has become the next one.
 func (r *round) finish(c *call, err error) bool {
