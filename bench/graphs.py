@@ -27,7 +27,7 @@ class Graph:
                 self.weights.append(numpy_helper.from_array(value, f"w{len(self.weights)}"))
             names.append(value if isinstance(value, str) else self.weights[-1].name)
         self.nodes.append(helper.make_node(operator, names, [f"n{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
+        return str(self.nodes[-1].output[0])
 
     def save(self, path: Path, x: list[int | str], y: list[int | str]) -> None:
         self.nodes[-1].output[0] = "y"

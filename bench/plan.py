@@ -29,6 +29,7 @@ class Run:
     delay_us: int = 0
     padding: bool = False
     admission: bool = False
+    gomaxprocs: int = 0
     copies: int = 1
     label: str = "nerite"
 

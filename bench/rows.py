@@ -61,10 +61,14 @@ def bare(batch: int) -> tuple[str, dict[str, Any]]:
     return "bare", {"instances": CORES, "threads": 1, "batch": batch}
 
 
+# Triton's configs are the best that --try found on two cores.
 ONE = {"instances": 1, "threads": 1}
 PER_CORE = {"instances": CORES, "threads": 1}
+MANY = {"instances": 4, "threads": 1}
 WIDE = {"instances": 1, "threads": CORES}
 UNBATCHED = {"batch": 1}
+DELAY = {"delay_us": 300}
+HALVES = {"batch": 32, "delay_us": 500}  # Of 64 clients, half run while the others are answered.
 
 MLP = Run("mlp", clients=64)
 TENSOR = Run("tensor", clients=8)
@@ -74,11 +78,26 @@ RUNTIME = Run("runtime", clients=64)
 OVERLOADED = replace(BUSY, overload=3, deadline_ms=200)
 
 ROWS = [
-    extend(contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 1.7, ONE), [cheaper(0.5)]),
-    contest("mlp-one", "Small MLP, gRPC, one client", Run("mlp"), 1.6, ONE | UNBATCHED),
-    contest("mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.4, ONE),
+    extend(
+        contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 1.7, ONE, PER_CORE | DELAY),
+        [cheaper(0.5)],
+    ),
+    extend(
+        contest("mlp-one", "Small MLP, gRPC, one client", Run("mlp"), 1.6, ONE | UNBATCHED),
+        [],
+        ("nerite", {"gomaxprocs": 1}),
+    ),
+    contest(
+        "mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.4, ONE | DELAY
+    ),
     contest("mlp-open", "Small MLP, gRPC, 5,000 a second", replace(MLP, rate=5000), None, ONE),
-    contest("python", "Small Python model, gRPC, 64 clients", Run("python", clients=64), 2),
+    contest(
+        "python",
+        "Small Python model, gRPC, 64 clients",
+        Run("python", clients=64),
+        2,
+        {"instances": CORES},
+    ),
     contest("tensor", "588 KiB in and out, gRPC, 8 clients", TENSOR, 1.3, PER_CORE | UNBATCHED),
     contest(
         "tensor-json",
@@ -92,12 +111,14 @@ ROWS = [
         "588 KiB through Python, gRPC, 8 clients",
         Run("python-tensor", clients=8),
         None,
+        {"instances": CORES} | UNBATCHED,
     ),
     contest("minilm-one", "MiniLM, 16 tokens, one client", Run("tokens16"), 1, WIDE | UNBATCHED),
     extend(
         contest("minilm", "MiniLM, 16 tokens, 32 clients", BUSY, None, PER_CORE),
         [faster("bare", 0.9)],
-        bare(8),
+        bare(16),
+        ("nerite", {"batch": 4}),  # What a model without a config gets.
     ),
     extend(
         contest("mixed", "MiniLM, 6 to 40 tokens, 32 clients", MIXED, 1.25, PER_CORE),
@@ -118,8 +139,18 @@ ROWS = [
         [faster("bare", 0.95)],
         bare(1),
     ),
-    contest("ensemble", "Python, ONNX, Python, 64 clients", Run("ensemble", clients=64), 1.5, ONE),
-    contest("bls", "BLS call to ONNX, 8 clients", Run("bls", clients=8), 1.5, PER_CORE),
+    contest(
+        "ensemble",
+        "Python, ONNX, Python, 64 clients",
+        Run("ensemble", clients=64),
+        1.5,
+        ONE | HALVES,
+    ),
+    extend(
+        contest("bls", "BLS call to ONNX, 8 clients", Run("bls", clients=8), 1.5, MANY),
+        [faster("triton", None, "nerite instances=4")],
+        ("nerite", {"instances": 4}),
+    ),
     contest("stream", "1,000 responses from `repeat`", Run("stream", protocol="stream"), 1.5),
     contest(
         "python-stream", "1,000 responses from Python", Run("python-stream", protocol="stream"), 1.5
@@ -137,7 +168,6 @@ ROWS = [
             replace(BUSY, label="nerite peak"),
             variant(OVERLOADED, "nerite", admission=True),
             OVERLOADED,
-            variant(OVERLOADED, "triton", **PER_CORE),
         ],
         [
             Target(

@@ -47,7 +47,10 @@ def command(run: Run, options: Namespace, folder: Path, ports: dict[str, int]) -
         flags.append(f"--python={Path(options.mlserver).with_name('python')}")
     else:
         flags.append(f"--python={options.python}")
-    return [options.nerite, *flags, *(["--deadline-admission"] if run.admission else [])]
+    if run.admission:
+        flags.append("--deadline-admission")
+    settings_of_go = ["env", f"GOMAXPROCS={run.gomaxprocs}"] if run.gomaxprocs else []
+    return [*settings_of_go, options.nerite, *flags]
 
 
 def is_ready(port: int, model: str) -> bool:
@@ -80,9 +83,10 @@ def serving(run: Run, options: Namespace) -> Iterator[tuple[psutil.Process, dict
                 time.sleep(0.002)
             yield psutil.Process(server.pid), ports, time.perf_counter() - start
         finally:
-            server.terminate()  # Killed outright, Triton would leave its shared memory behind.
-            with suppress(subprocess.TimeoutExpired):
-                server.wait(10)
+            with suppress(subprocess.TimeoutExpired, psutil.NoSuchProcess):
+                if psutil.Process(server.pid).children():  # Workers leave files behind if killed.
+                    server.terminate()
+                    server.wait(10)
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
             server.wait()

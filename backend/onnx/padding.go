@@ -152,7 +152,7 @@ func (p padding) check(config *inference.ModelConfig, found *findings) {
 // parseElement returns the bytes of one element.
 func parseElement(text string, kind backend.DataType) (element []byte, err error) {
 	var bits uint64
-	var real float64
+	var number float64
 	switch kind {
 	case backend.Bool:
 		var on bool
@@ -164,15 +164,15 @@ func parseElement(text string, kind backend.DataType) (element []byte, err error
 		signed, err = strconv.ParseInt(text, 10, 8*kind.Size())
 		bits = uint64(signed)
 	case backend.FP64:
-		real, err = strconv.ParseFloat(text, 64)
-		bits = math.Float64bits(real)
+		number, err = strconv.ParseFloat(text, 64)
+		bits = math.Float64bits(number)
 	case backend.FP32, backend.BF16: // The second is the upper half of the first.
-		real, err = strconv.ParseFloat(text, 32)
-		bits = uint64(math.Float32bits(float32(real)) >> (32 - 8*kind.Size()))
+		number, err = strconv.ParseFloat(text, 32)
+		bits = uint64(math.Float32bits(float32(number)) >> (32 - 8*kind.Size()))
 	case backend.FP16:
-		real, err = strconv.ParseFloat(text, 32)
-		half := float16.Fromfloat32(float32(real))
-		if bits = uint64(half.Bits()); half.IsInf(0) && !math.IsInf(real, 0) {
+		number, err = strconv.ParseFloat(text, 32)
+		half := float16.Fromfloat32(float32(number))
+		if bits = uint64(half.Bits()); half.IsInf(0) && !math.IsInf(number, 0) {
 			err = strconv.ErrRange
 		}
 	default:

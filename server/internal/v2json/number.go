@@ -42,7 +42,9 @@ func (s *scanner) number(n *number) bool {
 	}
 	if i+1 < len(text) && text[i] == '.' && text[i+1]-'0' <= 9 {
 		if i++; text[first] == '0' { // Leading zeros take no room.
-			for count = 0; i < len(text) && text[i] == '0'; i++ {
+			count = 0
+			for i < len(text) && text[i] == '0' {
+				i++
 			}
 		}
 		significant := i
