@@ -77,8 +77,8 @@ def filled(flags, pki, **more):
 @pytest.mark.parametrize(
     ("flags", "secured", "mutual"),
     [
-        (TLS, EVERY, False),
-        (TLS + " --tls-client-ca={authority}", EVERY, True),
+        pytest.param(TLS, EVERY, False, marks=pytest.mark.beyond),
+        pytest.param(TLS + " --tls-client-ca={authority}", EVERY, True, marks=pytest.mark.beyond),
         (TRITON_TLS, {"grpc"}, False),
         (TRITON_TLS + " --grpc-use-ssl-mutual=1 --grpc-root-cert={authority}", {"grpc"}, True),
     ],
@@ -87,7 +87,7 @@ def filled(flags, pki, **more):
 def test_tls_admits_exactly_the_right_clients(launch, pki, flags, secured, mutual):
     server = launch(MODELS, *filled(flags, pki), until=None)
     eventually(lambda: admitting(server, pki, pki.client) == secured, STARTUP_TIMEOUT)
-    assert admitting(server, pki, secure=False) == EVERY - secured
+    eventually(lambda: admitting(server, pki, secure=False) == EVERY - secured)
     for identity in None, pki.stranger:
         assert admitting(server, pki, identity) == (set() if mutual else secured)
 
@@ -160,7 +160,7 @@ def test_tokens_rotate_without_a_restart(launch, tmp_path):
 
 
 def test_restricted_api_flags_work_with_tritons_clients(launch):
-    rule = "inference,statistics:Team=a=b"
+    rule = "inference,statistics:team=a=b"
     server = launch(MODELS, f"--http-restricted-api={rule}", f"--grpc-restricted-protocol={rule}")
     for module, address, key in (
         (tritonclient.http, server.http_address, "team"),
@@ -237,6 +237,7 @@ def test_allowed_page_passes_its_preflight_and_reads_answers_and_errors(server, 
         assert reply.headers["Access-Control-Allow-Origin"] == origin
 
 
+@pytest.mark.beyond
 @pytest.mark.parametrize(
     "origin", ["http://127.0.0.1:80", "http://localhost:80", "https://a.example"]
 )
