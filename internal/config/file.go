@@ -3,6 +3,7 @@ package config
 
 import (
 	"os"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,14 +23,14 @@ type File struct {
 	text    string
 }
 
-// ReadText returns a text file's content, decoded as its byte order mark says.
+// ReadText returns a text file's content, decoded as its byte order mark says and with LF line ends.
 func ReadText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	return text, err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
 }
 
 // Read parses a config file. Mistakes in its grammar are returned as joined Problems, and with

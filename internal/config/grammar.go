@@ -26,9 +26,12 @@ var (
 	shellPlaceholder = regexp.MustCompile(`\$\{[^}\n]*\}`)
 	placeholder      = regexp.MustCompile(shellPlaceholder.String() + `|\{\{[^{}\n]*\}\}`)
 	barePlaceholder  = regexp.MustCompile(`^\w*(` + placeholder.String() + `|\$\w+)\w*`)
-	unknownName      = regexp.MustCompile(`^unknown field: (\w+)`)
-	unknownEnum      = regexp.MustCompile(`^invalid value for enum[^:]*: "?(\w+)`)
-	fieldBefore      = regexp.MustCompile(`\w+\s*:\s*(?:\[[^\[\]{}]*)?$`)
+	// Some templates write #NAME where a value is due, which the grammar takes for a comment.
+	hashPlaceholder = regexp.MustCompile(`(?m)^[^#"\n]*(?:: *|dims *: *\[(?:[^\]#\n]*,)? *)((?:[A-Z]+_)?(#\w+))`)
+	unknownName     = regexp.MustCompile(`^unknown field: (\w+)`)
+	unknownEnum     = regexp.MustCompile(`^invalid value for enum[^:]*: "?(\w+)`)
+	capitals        = regexp.MustCompile(`^invalid value for .*: [A-Z_]+$`)
+	fieldBefore     = regexp.MustCompile(`\w+\s*:\s*(?:\[[^\[\]{}]*)?$`)
 )
 
 // parse reads on after a mistake: prototext stops at the first, so each is mended or cut out of
@@ -42,6 +45,12 @@ func parse(path, text string) (*File, error) {
 			return f, errors.Join(problems...)
 		}
 		m := f.locateMistake(err)
+		if found := hashPlaceholder.FindStringSubmatchIndex(f.text); found != nil && found[2] <= m.at && strings.Count(f.text[found[2]:m.at], "\n") <= 1 {
+			problems = append(problems, Problem{Severity: Invalid, File: path, Line: 1 + strings.Count(f.text[:found[2]], "\n"),
+				Message: fmt.Sprintf(unfilled, f.text[found[4]:found[5]])})
+			f.Garbled, filled = f.replace(found[2], found[3], standIn), found[2]
+			continue
+		}
 		advice, mended := f.mend(m)
 		if m.at != filled { // Or else it is the stand-in for a placeholder that does not fit.
 			problems = append(problems, Problem{Severity: Invalid, File: path, Line: m.line, Message: advice})
@@ -137,6 +146,8 @@ func (m mistake) advice() string {
 		return "put text in quotation marks"
 	case strings.Contains(m.complaint, "for bool"):
 		return "write true or false, without quotation marks"
+	case capitals.MatchString(m.complaint):
+		return "it looks like an unfilled placeholder of a template: replace it with a number"
 	case strings.HasPrefix(m.complaint, "invalid value for"):
 		return "write a number of that type, without quotation marks"
 	case strings.Contains(code, "//") || strings.Contains(code, "/*"):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/console"
 	"github.com/nerite-server/nerite/server/internal/service"
 	"github.com/nerite-server/nerite/server/internal/v2json"
 )
@@ -66,6 +67,10 @@ func (a *api) routes() []Route {
 		{post, "/v2/repository/index", auth.Index, a.index},
 		{post, "/v2/repository/models/{model}/load", auth.Repository, a.load},
 		{post, "/v2/repository/models/{model}/unload", auth.Repository, a.unload},
+		{get, "/openapi.json", auth.Metadata, a.openAPI},
+		{get, "/ui", auth.Public, console.Serve},
+		{get, "/ui/{file}", auth.Public, console.Serve},
+		{get, "/ui/{$}", auth.Public, console.Redirect},
 	}
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		routes = append(routes,
