@@ -73,12 +73,20 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 class Hub:
     def __init__(self, folder, stack):
-        self.folder, self.token, self.ranges, self.spoil, self.downloads = folder, "", True, bytes, []
+        self.folder, self.token, self.ranges, self.spoil, self.downloads = (
+            folder,
+            "",
+            True,
+            bytes,
+            [],
+        )
         self.files = {"onnx/model.onnx": GRAPH, "onnx/q.onnx": b"q", "tokenizer.json": b"{}"}
         self.flowing = threading.Event()
         self.flowing.set()
         stack.callback(self.flowing.set)
-        api, self.storage = (http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab")
+        api, self.storage = (
+            http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab"
+        )
         for server in api, self.storage:
             server.hub = self
             threading.Thread(target=stack.enter_context(server).serve_forever, args=[0.01]).start()
@@ -86,7 +94,11 @@ class Hub:
         self.url = f"http://127.0.0.1:{api.server_port}"
 
     def pull(self, *flags, model="org/m", **variables):
-        environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "HF_ENDPOINT": self.url}
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "HF_ENDPOINT": self.url,
+        }
         return run("pull", model, *flags, cwd=self.folder, env=environment | variables)
 
     def pulled(self):

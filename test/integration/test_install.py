@@ -68,7 +68,9 @@ def assert_serves(home, environment):
     with started(home, "models", command=[environment / "bin/nerite"], env=variables) as server:
         assert generate(server, "iris", measurements=SETOSA)["species"] == "setosa"
         assert generate(server, "word_count", text="one two three")["words"] == 3
-    assert f"{environment}/lib" in (home / "server.log").read_text()  # Where ONNX Runtime came from.
+    assert (
+        f"{environment}/lib" in (home / "server.log").read_text()
+    )  # Where ONNX Runtime came from.
 
 
 def test_wheel(home):
