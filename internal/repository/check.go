@@ -70,15 +70,18 @@ func Check(ctx context.Context, options Options, path string) ([]*Finding, error
 
 // IsModel tells the folder of one model from a repository.
 func IsModel(dir string) bool {
-	holds := func(dir string, names ...string) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(dir, name)) })
-	}
 	folders, _ := subfolders(dir) // Whoever reads the folder reports that it cannot be read.
-	return holds(dir, configFile, mlserverFile) || slices.ContainsFunc(folders, func(name string) bool {
-		return isVersion(name) && !holds(filepath.Join(dir, name), configFile, "1")
-	}) || holds(dir, "model.onnx", "model.py") && !slices.ContainsFunc(folders, func(name string) bool {
-		return holdsModel(filepath.Join(dir, name))
-	})
+	var hasVersion, hasModel bool
+	for _, name := range folders {
+		if inner := filepath.Join(dir, name); isVersion(name) && !exists(filepath.Join(inner, configFile)) {
+			hasVersion = true
+		} else {
+			hasModel = hasModel || holdsModel(inner)
+		}
+	}
+	settings := mlserverVersions(dir)
+	oneName := len(settings) > 1 && !slices.ContainsFunc(settings, func(v mlserverVersion) bool { return v.name == "" || v.name != settings[0].name })
+	return oneName || hasVersion && exists(filepath.Join(dir, configFile)) || !hasModel && holdsModel(dir)
 }
 
 type checker struct {

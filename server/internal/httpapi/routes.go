@@ -21,8 +21,6 @@ import (
 type Options struct {
 	// Origins may drive the server from a web page. "*" stands for all.
 	Origins []string
-	// Loopback is true if only this machine can reach the listener.
-	Loopback bool
 	// BodyTime is the limit on reading a body, and bounds the sending of one response or event.
 	BodyTime time.Duration
 }

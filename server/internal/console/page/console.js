@@ -50,16 +50,21 @@ function status(model, config, empty) {
   ];
 }
 
+// configText leaves out what is empty or off, and keeps a list of numbers on one line.
+function configText(config) {
+  const stated = function (_, value) { return Array.isArray(this) || (value && value.length !== 0) ? value : undefined; };
+  return JSON.stringify(config, stated, 2).replace(/\[\n[-\d,\s]+\]/g, (list) => `[${JSON.parse(list).join(", ")}]`);
+}
+
 function details(model, config) {
   const list = (title, declared) => card(title, table(["Name", "Type", "Shape"], tensors(config, declared).map((tensor) => [
     tensor.name + (tensor.optional ? " (optional)" : ""), tensor.datatype, html("code", {}, `[${tensor.shape.join(", ")}]`),
   ])));
-  const withoutEmpty = (_, value) => (value?.length === 0 ? undefined : value);
   return [
     config.ensemble_scheduling && card("Ensemble", html("div", { class: "scroll" }, ensembleGraph(config))),
     html("div", { class: "pair" }, list("Inputs", config.input), list("Outputs", config.output)),
     requestForm(model, config),
-    html("details", { class: "card" }, html("summary", {}, html("h2", {}, "Config")), html("pre", {}, JSON.stringify(config, withoutEmpty, 2))),
+    html("details", { class: "card" }, html("summary", {}, html("h2", {}, "Config")), html("pre", {}, configText(config))),
   ];
 }
 

@@ -52,7 +52,7 @@ export function curl(request) {
   const flags = (request.streams ? "-N " : "") + (request.secured ? '-H "Authorization: Bearer $TOKEN" ' : "");
   const json = body(request);
   // An argument's length is limited.
-  return `curl ${flags}${shellWord(request.url)} -d ${json.length > 30000 ? `@- <<'END'\n${json}\nEND` : shellWord(json)}`;
+  return `curl ${flags}${shellWord(request.url)} \\\n  -d ${json.length > 30000 ? `@- <<'END'\n${json}\nEND` : shellWord(json)}`;
 }
 
 const pythonLiterals = (json) => json.replace(/"(?:[^"\\]|\\.)*"|true|false|null/g, (word) =>
