@@ -41,8 +41,9 @@ var guarded = []struct {
 		"GET /v2/health/live", "GET /v2/health/ready", "GET MODEL/ready", rpc + "ServerLive", rpc + "ServerReady", rpc + "ModelReady",
 		"RPC /grpc.health.v1.Health/Check", "RPC /grpc.health.v1.Health/List", "RPC /grpc.health.v1.Health/Watch",
 	}},
+	{"none", "", []string{"GET /ui", "GET /ui/{file}", "GET /ui/{$}"}},
 	{"infer", "metadata", []string{
-		"GET /v2", "GET /v2/{$}", "GET MODEL", rpc + "ServerMetadata", rpc + "ModelMetadata",
+		"GET /v2", "GET /v2/{$}", "GET /openapi.json", "GET MODEL", rpc + "ServerMetadata", rpc + "ModelMetadata",
 		"RPC /grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "RPC /grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 	}},
 	{"infer", "inference", []string{

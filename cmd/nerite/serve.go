@@ -17,6 +17,7 @@ import (
 
 // serve runs the server until a signal stops it. A second signal ends the process at once.
 func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []string, addressFile string) error {
+	defer spareTheCollector()()
 	if err := s.resolve(flags); err != nil {
 		return err
 	}
