@@ -1,13 +1,8 @@
-# Where mypy finds triton_python_backend_utils.
-lint: export MYPYPATH := backend/python/worker
-
 # Environments for the integration tests of Python models. The interpreters come from conda-forge.
 MICROMAMBA ?= micromamba
 
 test-integration: $(DEPS)/mlserver/.ready $(DEPS)/python-oldest.tar.gz $(DEPS)/python-newest/.ready
 
-# Every worker imports MLServer, which is slow without bytecode.
-$(DEPS)/mlserver/.ready: export UV_COMPILE_BYTECODE := 1
 $(DEPS)/mlserver/.ready: requirements/mlserver.txt | $(UV)
 	$(call environment,$<,>=3.11$(COMMA)<3.13)
 
