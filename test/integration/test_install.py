@@ -11,6 +11,7 @@ import pytest
 
 from commands import generate, run, started
 from harness import ROOT
+from repository import write
 
 UV = ROOT / ".deps/uv/bin/uv"
 VERSION = run("--version").stdout.split()[-1]
@@ -99,6 +100,15 @@ def test_pip_builds_from_a_clone(home, source):
     assert_serves(home, home / "env")
 
 
+def emulator(root):
+    """Older versions of qemu show the host's /proc/cpuinfo, and ONNX Runtime crashes on x86's."""
+    core = "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd08\n"
+    cores = (f"processor\t: {n}\n{core}CPU revision\t: 3\n\n" for n in range(os.cpu_count()))
+    write(root, {"proc/cpuinfo": "".join(cores)})
+    (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    return [shutil.which("qemu-aarch64"), "-cpu", "cortex-a72", "-L", root]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the cross-compiler and qemu-user are Linux's")
 @pytest.mark.parametrize("machine", sorted({platform.machine(), "aarch64"}))
 def test_tarball_is_small_and_needs_no_python(home, machine):
@@ -111,7 +121,7 @@ def test_tarball_is_small_and_needs_no_python(home, machine):
         packed.extractall(home, filter="data")
     command = [home / release / "nerite"]
     if machine != platform.machine():
-        command = [shutil.which("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", *command]
+        command = [*emulator(home / "root"), *command]
     options = {"env": {"PATH": os.devnull}, "stdin": subprocess.DEVNULL}
     with started(home, "models/iris", command=command, **options) as server:
         assert generate(server, "iris", measurements=SETOSA)["species"] == "setosa"
