@@ -48,7 +48,7 @@ type value struct {
 
 func newRun(i *instance, request *backend.Request) *run {
 	r := &run{instance: i, request: request}
-	r.needed = i.graph.needed(func(output string) bool { return slices.Contains(request.Outputs, output) })
+	r.needed = i.needed(func(output string) bool { return slices.Contains(request.Outputs, output) })
 	for _, s := range i.steps {
 		if s.stateful && r.needed[s.index] && request.Sequence.ID != (backend.SequenceID{}) {
 			r.ordered++

@@ -69,7 +69,7 @@ func TestConfigAsEditorsSaveItReadsTheSame(t *testing.T) {
 	const clean = "# Größe\nname: \"modèle\"\nmax_batch_size: 4\n"
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	want := &inference.ModelConfig{Name: "modèle", MaxBatchSize: 4}
-	for _, text := range []string{"\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), wide, strings.Replace(clean, "öß", "\xf6\xdf", 1)} {
+	for _, text := range []string{"\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), wide, strings.Replace(clean, "öß", "\xf6\xdf", 1)} {
 		if file, err := readString(t, text); err != nil || !proto.Equal(file.Config, want) {
 			t.Errorf("%q: got %v, %v", text, file, err)
 		}

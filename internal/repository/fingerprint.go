@@ -22,7 +22,7 @@ type fingerprint struct {
 
 // takeFingerprint waits until a later write could not go unnoticed.
 func takeFingerprint(dir string) fingerprint {
-	print := fingerprint{versions: map[int64][sha256.Size]byte{}}
+	result := fingerprint{versions: map[int64][sha256.Size]byte{}}
 	w := walker{}
 	shared := sha256.New()
 	fmt.Fprintln(shared, dir)
@@ -35,13 +35,13 @@ func takeFingerprint(dir string) fingerprint {
 		own := sha256.New()
 		w.add(own, filepath.Join(dir, entry.Name()), nil)
 		version, _ := strconv.ParseInt(entry.Name(), 10, 64)
-		print.versions[version] = [sha256.Size]byte(own.Sum(nil))
+		result.versions[version] = [sha256.Size]byte(own.Sum(nil))
 	}
-	print.shared = [sha256.Size]byte(shared.Sum(nil))
+	result.shared = [sha256.Size]byte(shared.Sum(nil))
 	if age := time.Since(w.newest); age >= 0 && age < clockTick {
 		time.Sleep(clockTick - age)
 	}
-	return print
+	return result
 }
 
 // keeps reports whether a version's files are the same as before.

@@ -46,7 +46,9 @@ func killTrial(s *server) error {
 	for range cap(ended) {
 		go func() { ended <- s.ask("slow", 1, watch) }()
 	}
-	<-ended
+	if err := <-ended; err != nil {
+		return err
+	}
 	workers := s.workers("slow")
 	if len(workers) != 1 {
 		return errors.New("expected one worker")
