@@ -234,7 +234,10 @@ func (b *Batcher) work(index int) {
 		now := time.Now()
 
 		b.mu.Lock()
-		b.pace.observe(len(batch), now.Sub(started))
+		// A batch that ended overdue may have been cut short, and must not make the model seem quick.
+		if took := now.Sub(started); took.Seconds() > b.pace.seconds || !overdue(batch, now) {
+			b.pace.observe(len(batch), took)
+		}
 		if b.sequences != nil {
 			b.sequences.executed(batch, now)
 		}

@@ -152,3 +152,47 @@ func TestAdmissionKeepsAnOverloadedModelUseful(t *testing.T) {
 		})
 	}
 }
+
+// slowRig's model takes as many seconds as the request's id has letters, or stops at its deadline.
+func slowRig(t *testing.T) (r *rig, within func(time.Duration) func(*Job)) {
+	r = newRig(t, "max_batch_size: 1 dynamic_batching {}", Options{Admission: true, SizeOpen: true}, func(batch []*backend.Request) {
+		select {
+		case <-time.After(time.Duration(len(batch[0].ID)) * time.Second):
+		case <-batch[0].Context.Done():
+		}
+		batch[0].Reply()
+	})
+	r.send("a", 1)
+	time.Sleep(2 * time.Second)
+	return r, func(limit time.Duration) func(*Job) {
+		ctx, cancel := context.WithTimeout(t.Context(), limit)
+		t.Cleanup(cancel)
+		return func(job *Job) { job.Context = ctx }
+	}
+}
+
+func TestModelThatFallsBehindSkipsWhatWouldBeLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, within := slowRig(t)
+		r.send("bbb", 1)
+		r.send("c", 1, within(3500*time.Millisecond))
+		r.send("d", 1)
+		r.expect(&r.batches, "a@0s bbb@2s d@5s")
+	})
+}
+
+func TestRunsCutShortDoNotLowerTheForecast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, within := slowRig(t)
+		for range 50 {
+			r.send("b", 1, within(time.Millisecond))
+			time.Sleep(time.Second)
+		}
+		r.mu.Lock()
+		r.ends = nil
+		r.mu.Unlock()
+		r.send("c", 1)
+		r.send("d", 1, within(1500*time.Millisecond))
+		r.expect(&r.ends, "d@52s!unavailable c@53s")
+	})
+}

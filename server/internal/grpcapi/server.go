@@ -117,7 +117,7 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 
 // finish turns a call's error into a status, and logs the call.
 func (s *Server) finish(ctx context.Context, method, model string, start time.Time, err error) error {
-	if _, isStatus := err.(interface{ GRPCStatus() *status.Status }); err != nil && !isStatus { //nolint:errorlint // A status inside a model's error is not ours.
+	if _, isStatus := err.(interface{ GRPCStatus() *status.Status }); err != nil && !isStatus { // A status inside a model's error is not ours.
 		_, code := service.Status(err)
 		err = status.Error(code, service.Message(err))
 	}
