@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import shlex
+import shutil
 import subprocess
 import sysconfig
 import tarfile
@@ -105,6 +106,21 @@ def test_imports_leave_no_bytecode_in_the_repository(launch, monkeypatch):
     in_child = "subprocess.call([sys.executable, '-c', 'import sibling'], cwd=sys.path[-2])"
     assert evaluate(server, f"__import__('sibling') and {in_child}") == 0
     assert list(server.repository.rglob("__pycache__")) == []
+
+
+def test_stale_bytecode_does_not_hide_an_edit(server):
+    folder = server.repository / "other" / "1"
+    source = folder / "edited.py"
+    source.write_text("N = 1")
+    written = source.stat().st_mtime_ns
+    evaluate(server, f"__import__('py_compile').compile({str(source)!r})", "other")
+    source.write_text("N = 2")
+    os.utime(source, ns=(written, written))
+    evaluate(server, "__import__('importlib').invalidate_caches()", "other")
+    try:
+        assert evaluate(server, "__import__('edited').N", "other") == 2
+    finally:
+        shutil.rmtree(folder / "__pycache__")
 
 
 def test_missing_import_names_the_interpreter_and_the_remedy(server):

@@ -10,6 +10,20 @@ import signal
 import sys
 
 
+def compile_from_source(repository: str) -> None:
+    """Bytecode is trusted by size and whole seconds, so it could hide a quick edit."""
+    own = tuple(os.path.join(folder, "") for folder in (repository, os.path.realpath(repository)))
+    loader = importlib.machinery.SourceFileLoader
+    stats = loader.path_stats
+
+    def path_stats(self: importlib.machinery.SourceFileLoader, path: str) -> object:
+        if path.startswith(own) and "site-packages" not in path:
+            raise OSError  # The loader then neither reads nor writes bytecode.
+        return stats(self, path)
+
+    loader.path_stats = path_stats  # type: ignore
+
+
 def keep_bytecode_out_of(repository: str) -> None:
     """Lets Python cache its libraries as usual, which makes the next start much faster."""
     if os.environ.get("PYTHONDONTWRITEBYTECODE"):
@@ -35,6 +49,7 @@ def main() -> None:
     del sys.argv[1:]  # Some models parse the command line.
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # The server asks where a worker hangs.
+    compile_from_source(repository)
     keep_bytecode_out_of(repository)
 
     from nerite_worker import failures
