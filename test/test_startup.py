@@ -53,7 +53,7 @@ def test_odd_names_stay_text_in_the_command_and_the_table_gives_the_reason(launc
     broken = scale(2, "max_batchsize: 1")
     server = launch({name: scale(2), "broken": broken}, "--exit-on-error", "false", until="live")
     assert suggested(server)["model_name"] == name
-    assert re.search(r"broken +UNAVAILABLE .*config.pbtxt:5: .*write max_batch_size", server.log())
+    assert re.search(r"broken +1 +UNAVAILABLE .*pbtxt:5: .*write max_batch_size", server.log())
 
 
 def test_json_log_has_nothing_but_json_and_the_access_log_has_each_request(launch):
