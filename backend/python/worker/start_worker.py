@@ -14,14 +14,14 @@ def compile_from_source(repository: str) -> None:
     """Bytecode is trusted by size and whole seconds, so it could hide a quick edit."""
     own = tuple(os.path.join(folder, "") for folder in (repository, os.path.realpath(repository)))
     loader = importlib.machinery.SourceFileLoader
-    stats = loader.path_stats
+    cached = loader.get_code
 
-    def path_stats(self: importlib.machinery.SourceFileLoader, path: str) -> object:
-        if path.startswith(own) and "site-packages" not in path:
-            raise OSError  # The loader then neither reads nor writes bytecode.
-        return stats(self, path)
+    def get_code(self: importlib.machinery.SourceFileLoader, fullname: str) -> object:
+        if self.path.startswith(own) and "site-packages" not in self.path:
+            return self.source_to_code(self.get_data(self.path), self.path)
+        return cached(self, fullname)
 
-    loader.path_stats = path_stats  # type: ignore
+    loader.get_code = get_code  # type: ignore
 
 
 def keep_bytecode_out_of(repository: str) -> None:
