@@ -158,8 +158,9 @@ ROWS = [
     extend(
         Row("mlserver", "MLServer runtime, gRPC, 64 clients", [RUNTIME]),
         [faster("mlserver", 3)],
-        ("mlserver", {}),
+        # Its default pool of workers does not start with the uvloop that it installs.
         ("mlserver", {"instances": 1}),
+        ("mlserver", {"instances": 1, "batch": 32, "delay_us": 2000}),
     ),
     Row(
         "overload",
