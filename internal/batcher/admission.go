@@ -125,16 +125,6 @@ func (p *pace) inTime(first *Job, now time.Time) int {
 	return int(min(math.Ceil(p.jobs*max(1, deadline.Sub(now).Seconds()/p.seconds/margin)), math.MaxInt32))
 }
 
-// tooLate reports whether the first job would miss its deadline in the usual batch, which the jobs
-// behind it can fill. Without this, a forecast that was once too low would keep every batch late.
-func (p *pace) tooLate(jobs []*Job, now time.Time) bool {
-	if p == nil || p.jobs == 0 || float64(len(jobs)) <= p.jobs {
-		return false
-	}
-	deadline, ok := jobs[0].Context.Deadline()
-	return ok && deadline.After(now) && deadline.Sub(now).Seconds() < p.seconds
-}
-
 // overdue reports whether every job is past its deadline.
 func overdue(batch []*Job, now time.Time) bool {
 	return !slices.ContainsFunc(batch, func(job *Job) bool {

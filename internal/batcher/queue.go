@@ -134,13 +134,6 @@ func (q *queue) next(_ int, now time.Time, batch []*Job) ([]*Job, time.Duration)
 		if g == nil {
 			return batch, wait
 		}
-		if q.pace.tooLate(g.jobs, now) {
-			q.sizes[g.jobs[0].rank.priority]--
-			q.reject(g.jobs[0], backend.Errorf(backend.Unavailable,
-				"model '%s' has fallen behind, and is too busy to answer before the request's deadline", q.name))
-			g.jobs[0], g.jobs = nil, g.jobs[1:]
-			continue
-		}
 		var one [1]portion
 		for _, p := range q.tune(one[:0], portion{g, n}, now) {
 			batch = q.take(batch, p)

@@ -171,16 +171,6 @@ func slowRig(t *testing.T) (r *rig, within func(time.Duration) func(*Job)) {
 	}
 }
 
-func TestModelThatFallsBehindSkipsWhatWouldBeLate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, within := slowRig(t)
-		r.send("bbb", 1)
-		r.send("c", 1, within(3500*time.Millisecond))
-		r.send("d", 1)
-		r.expect(&r.batches, "a@0s bbb@2s d@5s")
-	})
-}
-
 func TestRunsCutShortDoNotLowerTheForecast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, within := slowRig(t)
