@@ -25,6 +25,7 @@ test-go: runtime bin/nerite-env/.ready $(DEV)/.ready
 
 test-python: build bin/nerite-race $(DEV)/.ready
 	SERVER=$(CURDIR)/bin/nerite-race GORACE=halt_on_error=1 $(DEV)/bin/pytest test --ignore=test/integration
+	REPEAT_BACKEND=repeat SERVER=$(CURDIR)/bin/nerite-race GORACE=halt_on_error=1 $(DEV)/bin/pytest test/test_decoupled.py
 
 # Files in make/ add the programs that their tests need as prerequisites.
 test-integration: build $(DEV)/.ready ## Run the tests that need outside programs
