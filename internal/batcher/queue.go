@@ -88,7 +88,7 @@ func (q *queue) add(job *Job, now time.Time) error {
 		return backend.Errorf(backend.Unavailable,
 			"Exceeds maximum queue size: model '%s' has max_queue_size %d", q.name, limit)
 	}
-	timeout := microseconds(rules.GetDefaultTimeoutMicroseconds())
+	timeout := Microseconds(rules.GetDefaultTimeoutMicroseconds())
 	if rules.GetAllowTimeoutOverride() && job.Timeout > 0 && (timeout == 0 || job.Timeout < timeout) {
 		timeout = job.Timeout
 	}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/config"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -220,7 +221,7 @@ func (t *sequenceTensors) checkState(want *inference.ModelSequenceBatching_State
 	if t.batches {
 		dims = append([]int64{1}, dims...)
 	}
-	if got.Type != kind || !slices.EqualFunc(dims, got.Shape, func(a, b int64) bool { return a < 0 || a == b }) {
+	if got.Type != kind || !config.Fits(dims, got.Shape) {
 		return fmt.Errorf("model '%s' returned the state '%s' as %v %v, but its config says %v %v",
 			t.model, got.Name, got.Type, got.Shape, kind, dims)
 	}

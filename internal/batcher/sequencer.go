@@ -62,7 +62,7 @@ func newSequencer(options Options, reject func(*Job, error)) *sequencer {
 	s := &sequencer{
 		name: config.GetName(), settings: settings, shapes: newShapes(config), reject: reject,
 		tensors:   newSequenceTensors(config, options.InitialState),
-		patience:  microseconds(settings.GetMaxSequenceIdleMicroseconds()),
+		patience:  Microseconds(settings.GetMaxSequenceIdleMicroseconds()),
 		limit:     options.Limits.Sequences,
 		perHost:   int(cmp.Or(settings.GetOldest().GetMaxCandidateSequences(), maxRows, 1)),
 		iterative: settings.GetIterativeSequence(),

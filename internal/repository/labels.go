@@ -28,7 +28,7 @@ func (p *plan) readLabels() (labels map[string][]string, problems []config.Probl
 
 func readLines(path string) (lines []string, err error) {
 	text, err := config.ReadText(path)
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+	for line := range strings.Lines(text) {
 		if lines = append(lines, strings.TrimSpace(line)); !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, fmt.Errorf("%s:%d: %q is in another encoding", path, len(lines), line)
 		}

@@ -2,13 +2,12 @@ package service
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/batcher"
 	"github.com/nerite-server/nerite/internal/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
@@ -108,7 +107,7 @@ func (c *Call) takeParameters() error {
 		case "timeout":
 			var microseconds uint64
 			microseconds, ok = unsigned(value)
-			c.Timeout = time.Duration(min(microseconds, math.MaxInt64/2000)) * time.Microsecond
+			c.Timeout = batcher.Microseconds(microseconds)
 			expected = "a whole number of microseconds"
 		default:
 			if strings.HasPrefix(key, "triton_") {
