@@ -72,16 +72,12 @@ func open(ctx context.Context, options Listener) (net.Listener, error) {
 	return config.Listen(ctx, "tcp", options.Address)
 }
 
-func (s *Server) httpOptions() httpapi.Options {
-	return httpapi.Options{Origins: s.options.Security.Origins, BodyTime: s.options.Limits.BodyTime}
-}
-
 func (s *Server) startHTTP(endpoint *service.Endpoint, listener net.Listener) {
-	s.http = s.serveHTTP(httpapi.New(endpoint, s.httpOptions()), listener, s.options.HTTP.TLS)
+	s.http = s.serveHTTP(httpapi.New(endpoint, s.options.Security.Origins), listener, s.options.HTTP.TLS)
 }
 
 func (s *Server) startMetrics(endpoint *service.Endpoint, listener net.Listener) {
-	s.metrics = s.serveHTTP(httpapi.NewCustom(endpoint, s.httpOptions(), s.metricsRoutes()), listener, s.options.Metrics.TLS)
+	s.metrics = s.serveHTTP(httpapi.NewCustom(endpoint, s.options.Security.Origins, s.metricsRoutes()), listener, s.options.Metrics.TLS)
 }
 
 func (s *Server) serveHTTP(handler http.Handler, listener net.Listener, secure *tls.Config) *http.Server {
@@ -101,11 +97,14 @@ func (s *Server) serveHTTP(handler http.Handler, listener net.Listener, secure *
 }
 
 func (s *Server) startGRPC(endpoint *service.Endpoint, listener net.Listener) {
-	options := []grpc.ServerOption{grpc.ConnectionTimeout(s.options.Limits.HeaderTime)}
+	options := []grpc.ServerOption{
+		grpc.ConnectionTimeout(s.options.Limits.HeaderTime),
+		grpc.KeepaliveParams(s.options.GRPCKeepalive), grpc.KeepaliveEnforcementPolicy(s.options.GRPCPings),
+	}
 	if secure := s.options.GRPC.TLS; secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
-	s.grpc = grpcapi.New(endpoint, s.options.CompressGRPC, append(options, s.options.GRPCOptions...)...)
+	s.grpc = grpcapi.New(endpoint, s.options.CompressGRPC, options...)
 	s.run(func() error { return s.grpc.Serve(listener) })
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/nerite-server/nerite/backend"
 )
@@ -25,8 +25,9 @@ type Options struct {
 	Name string
 
 	HTTP, GRPC, Metrics Listener
-	// GRPCOptions go to the gRPC server, after Nerite's own.
-	GRPCOptions []grpc.ServerOption
+	// GRPCKeepalive says when the server pings and renews connections, and GRPCPings how often clients may ping.
+	GRPCKeepalive keepalive.ServerParameters
+	GRPCPings     keepalive.EnforcementPolicy
 	// CompressGRPC gzips inference responses for clients that accept it.
 	CompressGRPC bool
 
@@ -127,7 +128,7 @@ type Limits struct {
 	Streams, Sequences int
 
 	HeaderTime time.Duration
-	// BodyTime bounds the reading of an HTTP request's body, and the writing of a response or event.
+	// BodyTime bounds the reading of an HTTP body or a gRPC message, and the writing of an HTTP response or event.
 	BodyTime time.Duration
 }
 

@@ -109,6 +109,7 @@ func (s *Server) build() error {
 		Limits: service.Limits{
 			RequestBytes: limits.RequestBytes, DecompressedBytes: limits.DecompressedBytes, Elements: limits.TensorElements,
 			JSONDepth: limits.JSONDepth, Rank: limits.TensorRank, Tensors: limits.Tensors, Streams: limits.Streams,
+			BodyTime: limits.BodyTime,
 		},
 	}
 	return err

@@ -128,10 +128,13 @@ def test_grpc_request_past_a_limit_is_resource_exhausted(server, shapes, flag):
         server.grpc.ModelInfer(pb.ModelInferRequest(model_name="vector", inputs=inputs))
 
 
-@pytest.mark.parametrize("compression", ["NoCompression", "Gzip"])
-def test_grpc_message_past_the_limit_gives_its_size(server, compression):
+@pytest.mark.parametrize(
+    ("compression", "flag"),
+    [("NoCompression", FLAGS[0]), ("Gzip", FLAGS[1]), ("Deflate", FLAGS[1])],
+)
+def test_grpc_message_past_a_size_names_that_flag(server, compression, flag):
     request = message("vector", {"x": np.zeros(2 * MIB, np.float32)})
-    with refused("RESOURCE_EXHAUSTED", mention=str(4 * MIB)):
+    with refused("RESOURCE_EXHAUSTED", mention=flag):
         server.grpc.ModelInfer(request, compression=grpc.Compression[compression])
 
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc/keepalive"
 
 	"github.com/nerite-server/nerite/internal/logging"
 	"github.com/nerite-server/nerite/server"
@@ -28,8 +27,6 @@ type settings struct {
 	host                string
 	http, grpc, metrics port
 	compression         string
-	keepalive           keepalive.ServerParameters
-	pings               keepalive.EnforcementPolicy
 	anyPings            bool
 
 	tls, grpcTLS       tlsFiles
@@ -111,18 +108,18 @@ func (s *settings) declareNetwork(g group) {
 	g.text(&o.Name, "id", "nerite", "the server's name in its metadata")
 	g.choice(&s.compression, "grpc-infer-response-compression-level", "all but none gzip gRPC responses", "none", "low", "medium", "high")
 	const ms = time.Millisecond
-	g.duration(&s.keepalive.Time, "grpc-keepalive-time", 2*time.Hour, ms, "milliseconds of silence before a ping")
-	g.duration(&s.keepalive.Timeout, "grpc-keepalive-timeout", 20*time.Second, ms, "milliseconds to wait for the answer to a ping")
-	g.bool(&s.pings.PermitWithoutStream, "grpc-keepalive-permit-without-calls", false, "let clients ping without a call")
-	g.duration(&s.pings.MinTime, "grpc-http2-min-recv-ping-interval-without-data", 5*time.Minute, ms, "fewest milliseconds between a client's pings")
+	g.duration(&o.GRPCKeepalive.Time, "grpc-keepalive-time", 2*time.Hour, ms, "milliseconds of silence before a ping")
+	g.duration(&o.GRPCKeepalive.Timeout, "grpc-keepalive-timeout", 20*time.Second, ms, "milliseconds to wait for the answer to a ping")
+	g.bool(&o.GRPCPings.PermitWithoutStream, "grpc-keepalive-permit-without-calls", false, "let clients ping without a call")
+	g.duration(&o.GRPCPings.MinTime, "grpc-http2-min-recv-ping-interval-without-data", 5*time.Minute, ms, "fewest milliseconds between a client's pings")
 	g.add("grpc-http2-max-ping-strikes", "int", "2", "2 drops a client that pings too often, and 0 never does", func(text string) error {
 		if s.anyPings = text == "0"; text != "0" && text != "2" {
 			return errors.New("only 2 and 0 are supported")
 		}
 		return nil
 	})
-	g.duration(&s.keepalive.MaxConnectionAge, "grpc-max-connection-age", 0, ms, "milliseconds after which a client is asked to reconnect")
-	g.duration(&s.keepalive.MaxConnectionAgeGrace, "grpc-max-connection-age-grace", 0, ms, "milliseconds for its calls to finish then")
+	g.duration(&o.GRPCKeepalive.MaxConnectionAge, "grpc-max-connection-age", 0, ms, "milliseconds after which a client is asked to reconnect")
+	g.duration(&o.GRPCKeepalive.MaxConnectionAgeGrace, "grpc-max-connection-age-grace", 0, ms, "milliseconds for its calls to finish then")
 }
 
 func (s *settings) declareSecurity(g group) {
@@ -184,5 +181,5 @@ func (s *settings) declareLimits(g group) {
 	limit(g, &l.Streams, "max-streams", "open gRPC and generate streams")
 	limit(g, &l.Sequences, "max-sequences", "sequences of one model, with the backlog")
 	g.duration(&l.HeaderTime, "header-timeout-secs", l.HeaderTime, time.Second, "time for HTTP headers or a gRPC handshake to arrive")
-	g.duration(&l.BodyTime, "body-timeout-secs", l.BodyTime, time.Second, "time for an HTTP request's body to arrive, and for its response to leave")
+	g.duration(&l.BodyTime, "body-timeout-secs", l.BodyTime, time.Second, "time for an HTTP body or a gRPC message to arrive, and for an HTTP response to leave")
 }

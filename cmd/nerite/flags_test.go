@@ -22,8 +22,7 @@ func interpret(args ...string) (outcome string, warnings []string, err error) {
 	if err == nil {
 		err = s.resolve(flags)
 	}
-	s.options.GRPCOptions = nil // They are made of the keepalive settings, and cannot be compared.
-	return fmt.Sprintf("%+v %v %v %v %v %v", s.options, s.log, s.keepalive, s.pings, s.exitTime, s.backendConfig), s.warnings, err
+	return fmt.Sprintf("%+v %v %v %v", s.options, s.log, s.exitTime, s.backendConfig), s.warnings, err
 }
 
 // Every flag of tritonserver 2.70, with a value other than its default. What stands before a

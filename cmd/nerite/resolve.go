@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc"
 
 	"github.com/nerite-server/nerite/internal/config"
 )
@@ -61,10 +60,9 @@ func (s *settings) resolveNetwork() {
 	}
 	o.HTTP.Address, o.GRPC.Address = address(s.http, s.host), address(s.grpc, s.host)
 	o.Metrics.Address = address(s.metrics, cmp.Or(s.http.address, s.host))
-	if s.anyPings || s.pings.MinTime == 0 { // gRPC takes zero for its default.
-		s.pings.MinTime, s.pings.PermitWithoutStream = time.Nanosecond, s.pings.PermitWithoutStream || s.anyPings
+	if pings := &o.GRPCPings; s.anyPings || pings.MinTime == 0 { // gRPC takes zero for its default.
+		pings.MinTime, pings.PermitWithoutStream = time.Nanosecond, pings.PermitWithoutStream || s.anyPings
 	}
-	o.GRPCOptions = []grpc.ServerOption{grpc.KeepaliveParams(s.keepalive), grpc.KeepaliveEnforcementPolicy(s.pings)}
 	o.CompressGRPC = s.compression != "none"
 }
 

@@ -50,16 +50,17 @@ func areaOf(fullMethod string) auth.Area {
 type Server struct {
 	*grpc.Server
 	endpoint *service.Endpoint
+	codec    codec
 	compress bool
 	closing  chan struct{}
 }
 
 // New returns a Server. With compress, it gzips inference responses for clients that accept that.
 func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption) *Server {
-	s := &Server{endpoint: endpoint, compress: compress, closing: make(chan struct{})}
+	s := &Server{endpoint: endpoint, codec: codec{encoding.GetCodecV2("proto")}, compress: compress, closing: make(chan struct{})}
 	s.Server = grpc.NewServer(append([]grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2("proto")}),
-		grpc.MaxRecvMsgSize(s.messageLimit()),
+		grpc.ForceServerCodecV2(s.codec),
+		grpc.MaxRecvMsgSize(int(min(endpoint.Limits.RequestBytes, endpoint.Limits.DecompressedBytes, math.MaxInt32))),
 		// Workers keep their grown stacks, and fixed windows save the pings that would size them.
 		grpc.NumStreamWorkers(uint32(64 * runtime.GOMAXPROCS(0))),
 		grpc.StaticStreamWindowSize(4 << 20), grpc.StaticConnWindowSize(16 << 20),
@@ -76,11 +77,6 @@ func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption
 	grpc_health_v1.RegisterHealthServer(s, health{server: s})
 	reflection.Register(s)
 	return s
-}
-
-// messageLimit serves for both limits, because gRPC has one for a message before and after decompression.
-func (s *Server) messageLimit() int {
-	return int(min(s.endpoint.Limits.RequestBytes, s.endpoint.Limits.DecompressedBytes, math.MaxInt32))
 }
 
 // Shutdown takes no more calls, and waits for the running ones until the context ends.
@@ -115,12 +111,17 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 	return ctx, nil
 }
 
+func statusOf(err error) error {
+	if _, isStatus := err.(interface{ GRPCStatus() *status.Status }); err == nil || isStatus { // A status inside a model's error is not ours.
+		return err
+	}
+	_, code := service.Status(err)
+	return status.Error(code, service.Message(err))
+}
+
 // finish turns a call's error into a status, and logs the call.
 func (s *Server) finish(ctx context.Context, method, model string, start time.Time, err error) error {
-	if _, isStatus := err.(interface{ GRPCStatus() *status.Status }); err != nil && !isStatus { // A status inside a model's error is not ours.
-		_, code := service.Status(err)
-		err = status.Error(code, service.Message(err))
-	}
+	err = statusOf(err)
 	if s.endpoint.AccessLog {
 		address := ""
 		if client, ok := peer.FromContext(ctx); ok {
@@ -144,6 +145,9 @@ func (s *Server) aroundUnary(ctx context.Context, in any, info *grpc.UnaryServer
 
 func (s *Server) aroundStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	start := time.Now()
+	if w := wireOf(stream.Context()); w != nil {
+		stream = &limitedStream{stream, s, w, info.IsClientStream}
+	}
 	return s.finish(stream.Context(), info.FullMethod, "", start, handler(server, stream))
 }
 

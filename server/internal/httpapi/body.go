@@ -24,9 +24,9 @@ func invalid(format string, args ...any) error {
 // readBody returns the decompressed body, and the buffer that holds it. The byte at index aligned
 // lies on a 64-byte boundary.
 func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]byte, *backend.Buffer, error) {
-	limit, flag := a.Limits.RequestBytes, "--max-request-bytes"
+	limit, tooLarge := a.Limits.RequestBytes, a.Limits.TooLarge
 	if r.ContentLength > limit {
-		return nil, nil, tooLarge(flag, limit)
+		return nil, nil, tooLarge()
 	}
 	var reader io.Reader = r.Body
 	if r.ContentLength < 0 {
@@ -38,7 +38,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 			return nil, nil, a.bodyError(err)
 		}
 		defer inflated.Close()
-		reader, limit, flag = inflated, a.Limits.DecompressedBytes, "--max-decompressed-bytes"
+		reader, limit, tooLarge = inflated, a.Limits.DecompressedBytes, a.Limits.TooLargeInflated
 	}
 
 	padding := -aligned & 63
@@ -48,7 +48,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 		switch filled += n; {
 		case int64(filled-padding) > limit:
 			buffer.Release()
-			return nil, nil, tooLarge(flag, limit)
+			return nil, nil, tooLarge()
 		case err == io.EOF:
 			return buffer.Bytes()[padding:filled], buffer, nil
 		case err != nil:
@@ -79,16 +79,12 @@ func decompress(body io.Reader, encoding string) (io.ReadCloser, error) {
 	return zlib.NewReader(buffered)
 }
 
-func tooLarge(flag string, limit int64) error {
-	return backend.Errorf(backend.TooLarge, "the request's body exceeds the maximum allowed input size, %s=%d", flag, limit)
-}
-
 func (a *api) bodyError(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return tooLarge("--max-request-bytes", a.Limits.RequestBytes)
+		return a.Limits.TooLarge()
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return backend.Errorf(backend.DeadlineExceeded, "the request's body did not arrive within --body-timeout-secs=%v", a.options.BodyTime.Seconds())
+		return a.Limits.TooSlow()
 	}
 	return invalid("cannot read or decompress the request's body: %w", err)
 }

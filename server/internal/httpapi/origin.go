@@ -22,7 +22,7 @@ func (a *api) crossOrigin(w http.ResponseWriter, r *http.Request) (answered bool
 	allows := func(allowed string) bool {
 		return allowed == "*" || strings.EqualFold(strings.TrimSuffix(allowed, "/"), origin)
 	}
-	if !slices.ContainsFunc(a.options.Origins, allows) {
+	if !slices.ContainsFunc(a.origins, allows) {
 		return false, backend.Errorf(backend.PermissionDenied, "a page from %.200q may not use this server; allow it with --cors-origin", origin)
 	}
 	header.Set("Access-Control-Allow-Origin", origin)

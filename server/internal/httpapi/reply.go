@@ -83,7 +83,7 @@ func (a *api) reply(w http.ResponseWriter, r *http.Request, head []byte, tail []
 func (a *api) limitWrite(w http.ResponseWriter) func() {
 	// Each of these fails only on a connection that is gone, which ends the request's context.
 	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Now().Add(a.options.BodyTime))
+	_ = control.SetWriteDeadline(time.Now().Add(a.Limits.BodyTime))
 	return func() {
 		_ = control.Flush()
 		_ = control.SetWriteDeadline(time.Time{})

@@ -17,14 +17,6 @@ import (
 	"github.com/nerite-server/nerite/server/internal/v2json"
 )
 
-// Options is what sets one HTTP listener apart.
-type Options struct {
-	// Origins may drive the server from a web page. "*" stands for all.
-	Origins []string
-	// BodyTime is the limit on reading a body, and bounds the sending of one response or event.
-	BodyTime time.Duration
-}
-
 // A handler writes the response, or returns an error before it has written anything.
 type handler func(http.ResponseWriter, *http.Request) error
 
@@ -37,18 +29,19 @@ type Route struct {
 
 type api struct {
 	*service.Endpoint
-	options Options
+	origins []string
 }
 
-// New returns the handler of the protocol's routes.
-func New(endpoint *service.Endpoint, options Options) http.Handler {
-	a := &api{endpoint, options}
+// New returns the handler of the protocol's routes. Web pages of the origins may call them, and "*"
+// stands for all.
+func New(endpoint *service.Endpoint, origins []string) http.Handler {
+	a := &api{endpoint, origins}
 	return a.serve(a.routes())
 }
 
 // NewCustom returns a handler of other routes, under the same guards.
-func NewCustom(endpoint *service.Endpoint, options Options, routes []Route) http.Handler {
-	return (&api{endpoint, options}).serve(routes)
+func NewCustom(endpoint *service.Endpoint, origins []string, routes []Route) http.Handler {
+	return (&api{endpoint, origins}).serve(routes)
 }
 
 // Routes lists what New serves. The handlers must not be called.

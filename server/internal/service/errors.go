@@ -57,30 +57,6 @@ func invalid(format string, args ...any) error {
 	return backend.Errorf(backend.InvalidArgument, format, args...)
 }
 
-// CheckShape refuses a shape that is past the limits, before anything is allocated for it.
-func (l *Limits) CheckShape(name string, shape []int64) error {
-	if len(shape) > l.Rank {
-		return backend.Errorf(backend.TooLarge, "input '%s' has more dimensions than --max-tensor-rank=%d", name, l.Rank)
-	}
-	for _, dim := range shape {
-		if dim < 0 {
-			return invalid("All input dimensions should be specified for input '%s', got %v; expected sizes from 0", name, shape)
-		}
-	}
-	if count, ok := backend.Elements(shape); !ok || count > l.Elements {
-		return backend.Errorf(backend.TooLarge, "input '%s' of shape %v has more elements than --max-tensor-elements=%d", name, shape, l.Elements)
-	}
-	return nil
-}
-
-// CheckTensors refuses a request with too many inputs or outputs.
-func (l *Limits) CheckTensors(count int) error {
-	if count > l.Tensors {
-		return backend.Errorf(backend.TooLarge, "the request names more inputs or outputs than --max-tensors=%d", l.Tensors)
-	}
-	return nil
-}
-
 // ParseDataType returns the datatype of an input.
 func ParseDataType(input, name string) (backend.DataType, error) {
 	kind, ok := backend.ParseDataType(name)

@@ -19,12 +19,6 @@ import (
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
 
-// Limits bounds one request, and the streams of both protocols together.
-type Limits struct {
-	RequestBytes, DecompressedBytes, Elements int64
-	JSONDepth, Rank, Tensors, Streams         int
-}
-
 // A Service is safe for concurrent use once its exported fields are set.
 type Service struct {
 	pb.UnimplementedGRPCInferenceServiceServer
