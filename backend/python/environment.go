@@ -105,9 +105,16 @@ if [ -f "$nerite_root/bin/activate" ]; then . "$nerite_root/bin/activate"
 else for script in "$nerite_root"/etc/conda/activate.d/*.sh; do [ -f "$script" ] && . "$script"; done; fi
 PATH=$nerite_root/bin:$PATH exec "${nerite_command[@]}"`
 
+// defaultVariables yield to the server's own. The thresholds are the highest to which glibc would
+// raise them by itself. With lower ones, it gives each batch's arrays back to the system, and the
+// page faults of the next take longer than a simple model.
+var defaultVariables = []string{
+	"PYTHONIOENCODING=utf-8:backslashreplace", "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=67108864",
+}
+
 func (e *environment) command(args []string) *exec.Cmd {
 	cmd := exec.Command(e.interpreter, args...)
-	cmd.Env = append([]string{"PYTHONIOENCODING=utf-8:backslashreplace"}, os.Environ()...)
+	cmd.Env = slices.Concat(defaultVariables, os.Environ())
 	if e.root == "" {
 		return cmd
 	}
