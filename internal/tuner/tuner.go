@@ -3,25 +3,14 @@
 //
 // For each octave of row size, a batch is taken to cost a fixed overhead and so much a byte of
 // input. The line goes through two moving averages: of requests that ran alone, and of merged ones.
+// A machine's speed drifts by more than batching may gain, so both learn only from a run of one
+// kind that follows a run of the other.
 package tuner
 
 import (
-	"math"
 	"math/bits"
 	"sync"
 	"time"
-)
-
-const (
-	// overheadShare is the part of a batch's time that may be overhead. A larger batch would
-	// gain less than this, and keep its callers waiting longer.
-	overheadShare = 0.04
-	// handOff is what a batch costs outside the model, on its way to an instance.
-	handOff = 10 * time.Microsecond
-	// staleAfter is the most runs that may pass before an average is measured again.
-	staleAfter = 64
-	// trialJobs is the size of a batch that is merged only to be measured.
-	trialJobs = 2
 )
 
 // A Tuner serves one version of a model. Its methods may be called concurrently.
@@ -89,55 +78,4 @@ func (t *Tuner) line(size Size) *line {
 		t.lines[c] = l
 	}
 	return l
-}
-
-type line struct{ alone, merged point }
-
-// A point is a moving average of runs.
-type point struct {
-	bytes, seconds float64
-	runs           int
-	age            int // In runs of the other point.
-}
-
-func (l *line) observe(run Run) {
-	p, other := &l.alone, &l.merged
-	if run.Jobs > 1 {
-		p, other = other, p
-	}
-	bytes, seconds := float64(max(1, run.Bytes)), run.Took.Seconds()
-	if p.runs > 0 { // A run that the operating system has paused says little.
-		seconds = min(seconds, 1.5*p.seconds*max(1, bytes/p.bytes))
-	}
-	p.runs, p.age, other.age = p.runs+1, 0, other.age+1
-	weight := max(1.0/8, 2/float64(p.runs+1)) // The first run is cold, and soon forgotten.
-	p.bytes += weight * (bytes - p.bytes)
-	p.seconds += weight * (seconds - p.seconds)
-}
-
-// stale is true sooner for an average of few runs.
-func (p *point) stale() bool { return p.age >= min(staleAfter, 1<<min(p.runs, 8)) }
-
-// best sets no limit until it knows better, and pads a row by half at most.
-func (l *line) best(rowBytes int) (advice Advice, known bool) {
-	alone, merged := l.alone, l.merged
-	if alone.runs == 0 || merged.bytes < 1.5*alone.bytes {
-		return Advice{Rows: math.MaxInt32, Overhead: float64(rowBytes) / 2}, false
-	}
-	// A byte is never quite free, even where noise or a GPU makes it seem so.
-	perByte := max(merged.seconds-alone.seconds, merged.seconds/100, 1e-9) / (merged.bytes - alone.bytes)
-	overhead := max(0, (alone.seconds+handOff.Seconds())/perByte-alone.bytes)
-	rows := math.Ceil(overhead / overheadShare / float64(rowBytes))
-	return Advice{Rows: int(min(max(rows, 1), math.MaxInt32)), Overhead: overhead}, true
-}
-
-func (l *line) advise(first Size) Advice {
-	advice, _ := l.best(first.rowBytes())
-	switch {
-	case l.alone.stale():
-		return Advice{Rows: 1}
-	case l.merged.stale():
-		return Advice{max(advice.Rows, trialJobs*first.Rows), max(advice.Overhead, float64(first.rowBytes())/2)}
-	}
-	return advice
 }

@@ -1,6 +1,7 @@
 package tuner
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -78,6 +79,18 @@ func TestAdviceFollowsAChangeOfCostBothWays(t *testing.T) {
 		if got := median(busy(&tuner, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
 			t.Errorf("batches of %d, want %d to %d", got, phase.least, phase.most)
 		}
+	}
+}
+
+func TestDriftInTheMachinesSpeedIsNotTakenForOverhead(t *testing.T) {
+	runs := 0
+	sizes := busy(&Tuner{}, 20000, 100, func(rows int) time.Duration {
+		runs++
+		return time.Duration(float64(rows) * float64(20*ms) * (1 + 0.3*math.Sin(float64(runs)/100)))
+	})
+	merged := len(slices.DeleteFunc(sizes[100:], func(size int) bool { return size == 1 }))
+	if merged == 0 || merged > len(sizes)/100 {
+		t.Errorf("%d of %d batches were merged; want a few trials, and fewer than would reach the 99th percentile", merged, len(sizes))
 	}
 }
 
