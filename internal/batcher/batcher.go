@@ -72,6 +72,7 @@ type Batcher struct {
 	idle      []int // The latest to become idle, whose caches are warm, comes last.
 	waiting   usage
 	pace      pace
+	crew      crew
 	gathering bool        // An instance is in gather.
 	prompt    int         // How many batches may start without that.
 	rejected  []rejection // To be told by unlock.
@@ -100,11 +101,12 @@ func New(options Options) *Batcher {
 			config.GetSequenceBatching().GetOldest().GetPreserveOrdering(),
 		instances: make([]instance, options.Instances),
 	}
+	b.crew = crew{instances: options.Instances, waiting: &b.waiting}
 	if config.GetSequenceBatching() != nil {
 		b.sequences = newSequencer(options, b.reject)
 		b.strategy = b.sequences
 	} else {
-		b.strategy = newQueue(options, &b.pace, b.reject)
+		b.strategy = newQueue(options, &b.pace, &b.crew, b.reject)
 	}
 	b.timer = time.AfterFunc(time.Hour, b.wake)
 	b.timer.Stop()
@@ -218,6 +220,7 @@ func (b *Batcher) hand(index int, batch []*Job, now time.Time) {
 			b.lastTurn = job.turn.done
 		}
 	}
+	b.crew.handed += len(batch) - len(b.instances[index].spare)
 	b.instances[index].spare, b.prompt = batch, max(b.prompt-1, 0)
 	b.instances[index].work <- batch
 }

@@ -33,6 +33,7 @@ type queue struct {
 	tuner    *tuner.Tuner
 	sizeOpen bool
 	pace     *pace // Nil unless batches are cut to meet deadlines.
+	crew     *crew
 	reject   func(*Job, error)
 
 	groups   []*group
@@ -50,11 +51,11 @@ type group struct {
 	length int64
 }
 
-func newQueue(options Options, pace *pace, reject func(*Job, error)) *queue {
+func newQueue(options Options, pace *pace, crew *crew, reject func(*Job, error)) *queue {
 	config := options.Config
 	q := &queue{
 		name: config.GetName(), settings: config.GetDynamicBatching(), shapes: newShapes(config),
-		tuner: options.Tuner, sizeOpen: options.SizeOpen,
+		tuner: options.Tuner, sizeOpen: options.SizeOpen, crew: crew,
 		reject: reject, byKey: map[string]*group{}, sizes: map[uint64]int{},
 	}
 	if options.Admission && options.SizeOpen {

@@ -2,6 +2,7 @@ package batcher
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -25,6 +26,26 @@ func (g *group) size() (size tuner.Size) {
 	return size
 }
 
+// A crew is what the instances of a model have to do.
+type crew struct {
+	instances int
+	// handed counts the jobs in the latest batch of every instance.
+	handed  int
+	waiting *usage
+}
+
+// share returns the most rows that leave work for the other instances. Callers that come back for
+// more form a group at each instance and one in the queue, and the groups keep their sizes: one
+// instance could run thirty at a time for ever, and the other one. No batch is cut to less than
+// its overhead is worth.
+func (c *crew) share(first tuner.Size, advice tuner.Advice) int {
+	if c.instances == 1 {
+		return math.MaxInt32
+	}
+	jobs := (c.handed + int(c.waiting.requests) + c.instances) / (c.instances + 1)
+	return max(jobs*first.Rows, int(min(advice.Overhead*float64(first.Rows)/float64(max(1, first.Bytes)), math.MaxInt32)))
+}
+
 // A portion is the first jobs of a group.
 type portion struct {
 	*group
@@ -41,6 +62,7 @@ func (q *queue) tune(portions []portion, p portion, now time.Time) []portion {
 	}
 	advice := q.tuner.Advise(p.jobs[0].size())
 	if q.sizeOpen {
+		advice.Rows = min(advice.Rows, q.crew.share(p.jobs[0].size(), advice))
 		for i, rows := 0, 0; i < p.n; i++ {
 			if rows += p.jobs[i].Rows; rows > advice.Rows {
 				p.n = max(i, 1)

@@ -2,6 +2,8 @@ package batcher
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -44,6 +46,44 @@ func TestTunerBoundsBatchesOnlyIfTheSizeIsOpen(t *testing.T) {
 			r := newRig(t, "max_batch_size: 8 dynamic_batching {}", Options{Tuner: taught(0.1), SizeOpen: open}, nil)
 			r.sendAll("abcdefgh")
 			r.expect(&r.batches, want)
+		})
+	}
+}
+
+// returning has 30 callers send again as soon as they are answered, and gives the sizes of the last
+// batches. A run takes as many milliseconds as it has rows and overhead.
+func returning(t *testing.T, instances int, overhead float64) []int {
+	options := Options{Instances: instances, Tuner: taught(overhead), SizeOpen: true}
+	var r *rig
+	r = newRig(t, "max_batch_size: 32 dynamic_batching {}", options, func(batch []*backend.Request) {
+		time.Sleep(time.Duration((overhead + float64(len(batch))) * float64(time.Millisecond)))
+		for _, request := range batch {
+			if request.Reply(); time.Since(r.began) < 5*time.Second {
+				time.AfterFunc(time.Microsecond, func() { r.send("a", 1) })
+			}
+		}
+	})
+	r.sendAll(strings.Repeat("a", 30))
+	time.Sleep(time.Hour)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var sizes []int
+	for _, batch := range r.batches[len(r.batches)-12 : len(r.batches)-6] {
+		sizes = append(sizes, strings.Index(batch, "@"))
+	}
+	return sizes
+}
+
+func TestCallersThatComeBackAreSpreadOverTheInstances(t *testing.T) {
+	for _, c := range []struct {
+		instances   int
+		overhead    float64
+		least, most int // Of the largest batch.
+	}{{2, 2, 10, 11}, {4, 2, 6, 7}, {2, 100, 28, 30}, {1, 2, 28, 30}} {
+		synctest.Test(t, func(t *testing.T) {
+			if sizes := returning(t, c.instances, c.overhead); slices.Max(sizes) < c.least || slices.Max(sizes) > c.most {
+				t.Errorf("%+v: the batches settle at %v", c, sizes)
+			}
 		})
 	}
 }
