@@ -7,7 +7,6 @@ import (
 	"io"
 	"math"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
@@ -93,15 +92,16 @@ func (l *limitedStream) RecvMsg(into any) error {
 
 // inTime ends the call if read does not return within the limit, which interrupts read.
 func (s *Server) inTime(w wire, read func() error) error {
-	limits := &s.endpoint.Limits
-	timer := time.AfterFunc(limits.BodyTime, func() {
-		_ = w.WriteStatus(status.Convert(statusOf(limits.TooSlow()))) // A client that has left needs no answer.
-	})
+	begun := s.watch.begin(w)
 	err := read()
-	if !timer.Stop() {
-		return limits.TooSlow()
+	if !s.watch.end(begun) {
+		return s.endpoint.Limits.TooSlow()
 	}
 	return err
+}
+
+func (s *Server) endLate(w wire) {
+	_ = w.WriteStatus(status.Convert(statusOf(s.endpoint.Limits.TooSlow()))) // A client that has left needs no answer.
 }
 
 // A messageHead is a flag for compression, and the size.

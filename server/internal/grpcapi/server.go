@@ -51,6 +51,7 @@ type Server struct {
 	*grpc.Server
 	endpoint *service.Endpoint
 	codec    codec
+	watch    watch
 	compress bool
 	closing  chan struct{}
 }
@@ -58,6 +59,7 @@ type Server struct {
 // New returns a Server. With compress, it gzips inference responses for clients that accept that.
 func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption) *Server {
 	s := &Server{endpoint: endpoint, codec: codec{encoding.GetCodecV2("proto")}, compress: compress, closing: make(chan struct{})}
+	s.watch.limit, s.watch.expire = endpoint.Limits.BodyTime, s.endLate
 	s.Server = grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ForceServerCodecV2(s.codec),
 		grpc.MaxRecvMsgSize(int(min(endpoint.Limits.RequestBytes, endpoint.Limits.DecompressedBytes, math.MaxInt32))),
