@@ -75,6 +75,7 @@ type Batcher struct {
 	crew      crew
 	gathering bool        // An instance is in gather.
 	prompt    int         // How many batches may start without that.
+	lone      int         // How many gatherings in a row were in vain.
 	rejected  []rejection // To be told by unlock.
 	lastTurn  chan struct{}
 	timer     *time.Timer

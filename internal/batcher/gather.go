@@ -9,8 +9,9 @@ import (
 // would so get them one or two at a time however busy the server is, and lets those go first.
 const (
 	quickBatch = time.Millisecond
-	// loneRuns is how many batches start at once after a gathering has found a single job.
-	loneRuns = 32
+	// After loneTries gatherings in a row have found a single job, which also happens now and then
+	// under load, loneRuns batches start at once.
+	loneTries, loneRuns = 8, 32
 )
 
 // gathers reports whether the next batch should let other goroutines add to it.
@@ -24,7 +25,9 @@ func (b *Batcher) gather(index int) {
 	runtime.Gosched()
 	b.mu.Lock()
 	defer b.unlock()
-	if b.gathering, b.prompt = false, 1; b.waiting.requests == 1 {
+	if b.gathering, b.prompt = false, 1; b.waiting.requests > 1 {
+		b.lone = 0
+	} else if b.lone = min(b.lone+1, loneTries); b.lone == loneTries {
 		b.prompt = loneRuns
 	}
 	b.idle = append(b.idle, index)
