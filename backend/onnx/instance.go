@@ -157,7 +157,7 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor, reco
 		defer in.interruptWhenCancelled(batch)()
 	}
 	start := time.Now()
-	err := in.runner.Run(in.sessions[chosen].Session, in.inputs, results)
+	err := in.runner.Run(in.sessions[chosen].Session, in.inputs, results, in.turn != nil && in.turn.Long())
 	end := time.Now()
 	in.runs[chosen].Inc()
 	for _, r := range batch {

@@ -191,6 +191,23 @@ func TestRunStopsWhenItsCallerLeaves(t *testing.T) {
 	r.expect(r.infer(tensor("x", shape(1), int64(3))), tensor("y", shape(1), int64(2)))
 }
 
+func TestLongRunIsAnsweredAndInterruptedOnItsOwnThread(t *testing.T) {
+	r := serve(t, counter(), "")
+	for range 20 { // The expected cost at most doubles in a run.
+		r.expect(r.infer(tensor("x", shape(1), int64(20000))), tensor("y", shape(1), int64(19999)))
+	}
+	if !r.instance.(*instance).turn.Long() {
+		t.Fatal("the run does not count as long")
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	wait := r.endless(ctx, r.instance)
+	cancel()
+	if err := wait(); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	r.expect(r.infer(tensor("x", shape(1), int64(3))), tensor("y", shape(1), int64(2)))
+}
+
 func TestClosingDuringARunIsSafe(t *testing.T) {
 	r := prepare(t, counter(), "")
 	if err := r.open(); err != nil {

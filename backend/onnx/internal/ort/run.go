@@ -76,24 +76,35 @@ static OrtStatus *describe(tensor *t) {
 	return t->element == ELEMENT_STRING ? GetStringTensorDataLength(t->value, &t->size) : GetTensorMutableData(t->value, &t->data);
 }
 
-// The inputs come first in tensors, then the outputs, whose values the caller owns on success.
-static OrtStatus *run(OrtSession *session, OrtRunOptions *options, OrtMemoryInfo *memory, tensor *tensors, int inputs, int count) {
+typedef struct {
+	OrtSession *session;
+	OrtRunOptions *options;
+	OrtMemoryInfo *memory;
+	tensor *tensors; // The inputs, and then the outputs, whose values the caller owns on success.
+	int inputs, count;
+	OrtStatus *status;
+} job;
+
+void nerite_run(void *argument) {
+	job *j = argument;
+	tensor *tensors = j->tensors;
+	int inputs = j->inputs, count = j->count;
 	OrtValue *values[count];
 	char *names[count];
 	OrtStatus *status = NULL;
 	for (int i = 0; i < count; i++) {
 		names[i] = tensors[i].name;
 		values[i] = NULL;
-		if (i < inputs && !status) status = wrap(&tensors[i], memory, &values[i]);
+		if (i < inputs && !status) status = wrap(&tensors[i], j->memory, &values[i]);
 	}
-	if (!status) status = RunOrtSessionWithOptions(session, values, names, inputs, values + inputs, names + inputs, count - inputs, options);
+	if (!status) status = RunOrtSessionWithOptions(j->session, values, names, inputs, values + inputs, names + inputs, count - inputs, j->options);
 	for (int i = inputs; i < count && !status; i++) {
 		tensors[i].value = values[i];
 		status = describe(&tensors[i]);
 	}
 	for (int i = 0; i < (status ? count : inputs); i++)
 		if (values[i]) ReleaseOrtValue(values[i]);
-	return status;
+	j->status = status;
 }
 */
 import "C"
@@ -132,7 +143,9 @@ type Runner struct {
 	options *C.OrtRunOptions
 	memory  *C.OrtMemoryInfo
 	names   map[string]*C.char
+	aside   sideThread
 	// The rest is kept between runs to save allocations.
+	job     *C.job
 	tensors []C.tensor
 	copies  []*backend.Buffer
 	pinner  runtime.Pinner
@@ -148,7 +161,7 @@ func NewRunner(entries map[string]string) (*Runner, error) {
 	if err := statusError(C.CreateRunOptions(&options)); err != nil {
 		return nil, err
 	}
-	r := &Runner{options: options, memory: (*C.OrtMemoryInfo)(unsafe.Pointer(memory)), names: map[string]*C.char{}}
+	r := &Runner{options: options, memory: (*C.OrtMemoryInfo)(unsafe.Pointer(memory)), names: map[string]*C.char{}, job: new(C.job)}
 	for key, value := range entries {
 		if err := statusError(C.AddRunConfigEntry(options, r.intern(key), r.intern(value))); err != nil {
 			r.Close()
@@ -160,6 +173,7 @@ func NewRunner(entries map[string]string) (*Runner, error) {
 
 // Close frees the Runner, which must not be in use.
 func (r *Runner) Close() {
+	r.aside.retire()
 	C.ReleaseRunOptions(r.options)
 	for _, name := range r.names {
 		C.free(unsafe.Pointer(name))
@@ -183,8 +197,8 @@ func (r *Runner) intern(name string) *C.char {
 }
 
 // Run computes outputs, of which it is given the names and fills in the rest. On success the
-// caller must release them.
-func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor) error {
+// caller must release them. A run that is known to be long goes to a thread of its own.
+func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor, long bool) error {
 	if len(outputs) == 0 {
 		return nil
 	}
@@ -204,7 +218,16 @@ func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor) error {
 	for i := range outputs {
 		results[i].name = r.intern(outputs[i].Name)
 	}
-	if err := statusError(C.run((*C.OrtSession)(s.handle), r.options, r.memory, &r.tensors[0], C.int(len(inputs)), C.int(count))); err != nil {
+	r.pinner.Pin(r.job)
+	r.pinner.Pin(&r.tensors[0])
+	*r.job = C.job{
+		session: (*C.OrtSession)(s.handle), options: r.options, memory: r.memory,
+		tensors: &r.tensors[0], inputs: C.int(len(inputs)), count: C.int(count),
+	}
+	if !long || !r.aside.call((*[0]byte)(C.nerite_run), unsafe.Pointer(r.job)) {
+		C.nerite_run(unsafe.Pointer(r.job))
+	}
+	if err := statusError(r.job.status); err != nil {
 		return fmt.Errorf("onnx runtime error: %w", err)
 	}
 	var err error
