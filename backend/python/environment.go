@@ -2,7 +2,6 @@ package python
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +10,8 @@ import (
 	"strings"
 
 	"go.uber.org/zap"
+
+	"github.com/nerite-server/nerite/internal/pythonspec"
 )
 
 // FindInterpreter returns the Python that the flag names: an executable, a command or an
@@ -72,7 +73,7 @@ type environment struct {
 func (b *pythonBackend) environment(ctx context.Context, path string, log *zap.Logger) (*environment, error) {
 	if path == "" {
 		if b.options.Interpreter == "" {
-			return nil, errors.New("this model needs Python 3.10 or later, and none was found: name one with --python")
+			return nil, pythonspec.ErrNoInterpreter
 		}
 		return &environment{interpreter: b.options.Interpreter}, nil
 	}
@@ -82,7 +83,7 @@ func (b *pythonBackend) environment(ctx context.Context, path string, log *zap.L
 	}
 	info, err := os.Stat(root)
 	if err != nil {
-		return nil, fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)
+		return nil, err
 	}
 	env := &environment{root: root}
 	if !info.IsDir() {

@@ -1,32 +1,17 @@
 package python
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
 const (
-	settingsFile    = "model-settings.json"
 	mlserverAdapter = "mlserver"
 	// A runtime's predict is a coroutine, and this many may be under way in one worker.
 	mlserverInFlight = 128
 )
-
-// settings is what the server reads of model-settings.json. MLServer's own code reads the rest.
-type settings struct {
-	Parameters struct {
-		EnvironmentPath    string `json:"environment_path"`
-		EnvironmentTarball string `json:"environment_tarball"`
-	} `json:"parameters"`
-}
 
 // description is what a loaded runtime says of itself.
 type description struct {
@@ -54,22 +39,7 @@ func (t describedTensor) dims() []int64 {
 
 // openMLServer loads the runtime at once, because its load method may declare its tensors.
 func (m *model) openMLServer(ctx context.Context) error {
-	text, err := os.ReadFile(m.file)
-	if err != nil {
-		return err
-	}
-	var given settings
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &given); err != nil {
-		return fmt.Errorf("%s: %w", m.file, err)
-	}
 	m.adapter = mlserverAdapter
-	path := cmp.Or(given.Parameters.EnvironmentPath, given.Parameters.EnvironmentTarball)
-	if path != "" && !filepath.IsAbs(path) {
-		path = filepath.Join(m.spec.VersionDir, path)
-	}
-	if m.env, err = m.backend.environment(ctx, cmp.Or(path, m.environmentPath()), m.spec.Log); err != nil {
-		return fmt.Errorf("the environment for %s: %w", m.file, err)
-	}
 	w, err := startWorker(ctx, m)
 	if err != nil {
 		return err

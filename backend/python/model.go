@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/gpu"
+	"github.com/nerite-server/nerite/internal/pythonspec"
 	"github.com/nerite-server/nerite/internal/tritonjson"
 	"github.com/nerite-server/nerite/proto/inference"
 )
@@ -44,8 +43,7 @@ func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Mo
 		return nil, err
 	}
 	m := &model{
-		backend: b, spec: spec, adapter: "triton", inFlight: 1, limit: b.executionLimit,
-		file:    filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename()),
+		backend: b, spec: spec, adapter: "triton", inFlight: 1,
 		debug:   spec.Config.GetName() == b.options.DebugModel,
 		metrics: b.metrics.forModel(), spare: make(chan *worker, 1),
 	}
@@ -56,61 +54,22 @@ func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Mo
 	return m, nil
 }
 
-func (m *model) parameter(key string) string {
-	return m.spec.Config.GetParameters()[key].GetStringValue()
-}
-
-func (m *model) environmentPath() string {
-	return strings.ReplaceAll(m.parameter("EXECUTION_ENV_PATH"), "$$TRITON_MODEL_DIRECTORY", m.spec.Dir)
-}
-
-func parameterError(key string, err error) error {
-	return &backend.ConfigError{Field: "parameters[" + key + "]", Message: err.Error()}
-}
-
-func (m *model) open(ctx context.Context) (err error) {
-	if err := m.readParameters(); err != nil {
+func (m *model) open(ctx context.Context) error {
+	how, err := pythonspec.Read(m.spec, m.backend.executionLimit)
+	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(m.file); err != nil {
-		return fmt.Errorf("the Python model's file is missing: %w", err)
+	if m.file = how.File; !m.debug {
+		m.limit = how.Limit
 	}
-	if filepath.Base(m.file) == settingsFile {
+	if m.env, err = m.backend.environment(ctx, how.Environment, m.spec.Log); err != nil {
+		return how.BlameEnvironment(err)
+	}
+	switch {
+	case how.MLServer:
 		return m.openMLServer(ctx)
-	}
-	if filepath.Ext(m.file) != ".py" {
-		return &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"}
-	}
-	path := m.environmentPath()
-	if m.env, err = m.backend.environment(ctx, path, m.spec.Log); err != nil {
-		if path != "" {
-			return parameterError("EXECUTION_ENV_PATH", err)
-		}
-		return err
-	}
-	if !m.spec.Complete {
-		return nil
-	}
-	return m.complete(ctx)
-}
-
-// readParameters takes the parameters that are meant for the backend. The others are the model's.
-func (m *model) readParameters() (err error) {
-	const cpuOnly, limit = "FORCE_CPU_ONLY_INPUT_TENSORS", "EXECUTION_TIMEOUT_SECONDS"
-	switch value := m.parameter(cpuOnly); value {
-	case "", "yes":
-	case "no":
-		m.spec.Log.Warn(cpuOnly + " has no effect: a Python model's inputs are always on the CPU")
-	default:
-		return parameterError(cpuOnly, fmt.Errorf(`it is %q; expected "yes" or "no"`, value))
-	}
-	if value := m.parameter(limit); value != "" {
-		if m.limit, err = parseSeconds(value); err != nil {
-			return parameterError(limit, err)
-		}
-	}
-	if m.debug {
-		m.limit = 0
+	case m.spec.Complete:
+		return m.complete(ctx)
 	}
 	return nil
 }

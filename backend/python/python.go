@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/pythonspec"
 )
 
 // Options configures the backend.
@@ -65,9 +64,9 @@ func New(options Options) (backend.Backend, error) {
 func (b *pythonBackend) apply(key, value string) (err error) {
 	switch key {
 	case "execution-timeout-seconds":
-		b.executionLimit, err = parseSeconds(value)
+		b.executionLimit, err = pythonspec.ParseSeconds(value)
 	case "stub-timeout-seconds":
-		b.startLimit, err = parseSeconds(value)
+		b.startLimit, err = pythonspec.ParseSeconds(value)
 	case "shm-default-byte-size", "shm-growth-byte-size", "shm-region-prefix-name", "shm_message_queue_size",
 		"thread-pool-size":
 		b.options.Log.Warn("this Python backend setting has no effect: workers use no shared memory or thread pool",
@@ -76,14 +75,6 @@ func (b *pythonBackend) apply(key, value string) (err error) {
 		err = errors.New("no such setting; expected execution-timeout-seconds or stub-timeout-seconds")
 	}
 	return err
-}
-
-func parseSeconds(text string) (time.Duration, error) {
-	seconds, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil || !(seconds >= 0 && seconds <= 1e9) {
-		return 0, fmt.Errorf("%q is not a number of seconds, such as 30 or 0.5", text)
-	}
-	return time.Duration(seconds * float64(time.Second)), nil
 }
 
 func (b *pythonBackend) Info() backend.Info {

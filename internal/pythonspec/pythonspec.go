@@ -1,0 +1,129 @@
+// Package pythonspec reads how a Python model is to be run, without running any of it. The Python
+// backend and `nerite check` so agree on what is wrong.
+package pythonspec
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/config"
+)
+
+const (
+	mlserverFile = "model-settings.json"
+
+	cpuOnlyParameter     = "FORCE_CPU_ONLY_INPUT_TENSORS"
+	environmentParameter = "EXECUTION_ENV_PATH"
+	limitParameter       = "EXECUTION_TIMEOUT_SECONDS"
+)
+
+// ErrNoInterpreter is the fault of a model that names no environment, on a server that has none.
+var ErrNoInterpreter = backend.Errorf(backend.Unsupported, "this model needs Python 3.10 or later, and none was found: name one with --python")
+
+// A Spec says how one version is run.
+type Spec struct {
+	// File is a Python module or, if MLServer is set, a runtime's settings. It is empty if missing.
+	File     string
+	MLServer bool
+	// Environment is a folder or an archive, or empty for the server's.
+	Environment string
+	// Limit bounds one execute, unless it is zero.
+	Limit time.Duration
+
+	environmentInFile bool
+}
+
+// Read returns what it could learn, and every problem. The limit is for a config that sets none.
+func Read(model backend.Spec, limit time.Duration) (Spec, error) {
+	parameter := func(key string) string { return model.Config.GetParameters()[key].GetStringValue() }
+	s := Spec{Limit: limit, Environment: strings.ReplaceAll(parameter(environmentParameter), "$$TRITON_MODEL_DIRECTORY", model.Dir)}
+	var errs []error
+	switch value := parameter(cpuOnlyParameter); value {
+	case "", "yes":
+	case "no":
+		model.Log.Warn(strconv.Quote(cpuOnlyParameter) + " has no effect: a Python model's inputs are always on the CPU")
+	default:
+		errs = append(errs, blame(cpuOnlyParameter, fmt.Errorf(`it is %q; expected "yes" or "no"`, value)))
+	}
+	if value := parameter(limitParameter); value != "" {
+		var err error
+		if s.Limit, err = ParseSeconds(value); err != nil {
+			errs = append(errs, blame(limitParameter, err))
+		}
+	}
+	errs = append(errs, s.readFile(filepath.Join(model.VersionDir, model.Config.GetDefaultModelFilename()))...)
+	if _, err := os.Stat(s.Environment); err != nil && s.Environment != "" && s.File != "" {
+		errs = append(errs, s.BlameEnvironment(fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)))
+	}
+	return s, errors.Join(errs...)
+}
+
+func (s *Spec) readFile(path string) (errs []error) {
+	if s.MLServer = filepath.Base(path) == mlserverFile; !s.MLServer && filepath.Ext(path) != ".py" {
+		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return append(errs, fmt.Errorf("the Python model's file is missing: %w; put it there, or name it in default_model_filename", err))
+	}
+	if s.File = path; s.MLServer {
+		errs = append(errs, s.readSettings(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	}
+	return errs
+}
+
+// readSettings takes the environment. MLServer's own code reads the rest.
+func (s *Spec) readSettings(text []byte) error {
+	var given struct {
+		Parameters struct {
+			Path    string `json:"environment_path"`
+			Tarball string `json:"environment_tarball"`
+		} `json:"parameters"`
+	}
+	if err := json.Unmarshal(text, &given); err != nil {
+		problem := config.Problem{Severity: config.Invalid, File: s.File, Message: err.Error() + "; expected a JSON object of MLServer's settings"}
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			problem.Line = 1 + bytes.Count(text[:syntax.Offset], []byte("\n"))
+		}
+		return problem
+	}
+	if path := cmp.Or(given.Parameters.Path, given.Parameters.Tarball); path != "" {
+		if s.Environment, s.environmentInFile = path, true; !filepath.IsAbs(path) {
+			s.Environment = filepath.Join(filepath.Dir(s.File), path)
+		}
+	}
+	return nil
+}
+
+// BlameEnvironment ties a fault of the model's environment to the place that names it.
+func (s *Spec) BlameEnvironment(err error) error {
+	switch {
+	case s.environmentInFile:
+		return fmt.Errorf("the environment for %s: %w", s.File, err)
+	case s.Environment != "":
+		return blame(environmentParameter, err)
+	}
+	return err
+}
+
+func blame(parameter string, err error) error {
+	return &backend.ConfigError{Field: "parameters[" + parameter + "]", Message: err.Error()}
+}
+
+// ParseSeconds reads a time limit.
+func ParseSeconds(text string) (time.Duration, error) {
+	seconds, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(seconds >= 0 && seconds <= 1e9) {
+		return 0, fmt.Errorf("it is %q; expected a number of seconds, such as 30 or 0.5", text)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
