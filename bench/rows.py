@@ -67,8 +67,7 @@ PER_CORE = {"instances": CORES, "threads": 1}
 MANY = {"instances": 4, "threads": 1}
 WIDE = {"instances": 1, "threads": CORES}
 UNBATCHED = {"batch": 1}
-DELAY = {"delay_us": 300}
-HALVES = {"batch": 32, "delay_us": 500}  # Of 64 clients, half run while the others are answered.
+HALVES = {"batch": 32, "delay_us": 1000}  # Of 64 clients, half run while the others are answered.
 
 MLP = Run("mlp", clients=64)
 TENSOR = Run("tensor", clients=8)
@@ -79,7 +78,7 @@ OVERLOADED = replace(BUSY, overload=3, deadline_ms=200)
 
 ROWS = [
     extend(
-        contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 1.7, ONE, PER_CORE | DELAY),
+        contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 1.7, ONE, PER_CORE | HALVES),
         [cheaper(0.5)],
     ),
     extend(
@@ -88,7 +87,7 @@ ROWS = [
         ("nerite", {"gomaxprocs": 1}),
     ),
     contest(
-        "mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.4, ONE | DELAY
+        "mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.4, ONE | HALVES
     ),
     contest("mlp-open", "Small MLP, gRPC, 5,000 a second", replace(MLP, rate=5000), None, ONE),
     contest(
@@ -96,9 +95,11 @@ ROWS = [
         "Small Python model, gRPC, 64 clients",
         Run("python", clients=64),
         2,
-        {"instances": CORES},
+        {"instances": CORES} | HALVES,
     ),
-    contest("tensor", "588 KiB in and out, gRPC, 8 clients", TENSOR, 1.3, PER_CORE | UNBATCHED),
+    contest(
+        "tensor", "588 KiB in and out, gRPC, 8 clients", TENSOR, 1.3, ONE, PER_CORE | UNBATCHED
+    ),
     contest(
         "tensor-json",
         "588 KiB in and out, JSON, 4 clients",
@@ -115,7 +116,13 @@ ROWS = [
     ),
     contest("minilm-one", "MiniLM, 16 tokens, one client", Run("tokens16"), 1, WIDE | UNBATCHED),
     extend(
-        contest("minilm", "MiniLM, 16 tokens, 32 clients", BUSY, None, PER_CORE),
+        contest(
+            "minilm",
+            "MiniLM, 16 tokens, 32 clients",
+            BUSY,
+            None,
+            PER_CORE | {"batch": 16, "delay_us": 2000},
+        ),
         [faster("bare", 0.9)],
         bare(16),
         ("nerite", {"batch": 4}),  # What a model without a config gets.
@@ -131,6 +138,7 @@ ROWS = [
         replace(MIXED, rate=100),
         None,
         PER_CORE,
+        WIDE,
     ),
     extend(
         contest(
@@ -144,13 +152,9 @@ ROWS = [
         "Python, ONNX, Python, 64 clients",
         Run("ensemble", clients=64),
         1.5,
-        ONE | HALVES,
+        PER_CORE | HALVES,
     ),
-    extend(
-        contest("bls", "BLS call to ONNX, 8 clients", Run("bls", clients=8), 1.5, MANY),
-        [faster("triton", None, "nerite instances=4")],
-        ("nerite", {"instances": 4}),
-    ),
+    contest("bls", "BLS call to ONNX, 8 clients", Run("bls", clients=8), 1.5, MANY | UNBATCHED),
     contest("stream", "1,000 responses from `repeat`", Run("stream", protocol="stream"), 1.5),
     contest(
         "python-stream", "1,000 responses from Python", Run("python-stream", protocol="stream"), 1.5
