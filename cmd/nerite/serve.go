@@ -28,6 +28,11 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 	for _, warning := range s.warnings {
 		log.Warn(warning)
 	}
+	if s.options.DeadlineAdmission {
+		if err := spareRunningModels(); err != nil {
+			log.Warn("refusals will interrupt running models, since the scheduling policy cannot be set", zap.Error(err))
+		}
+	}
 	s.options.Log = log
 	if s.options.Backends, err = s.backends(log); err != nil {
 		return err
