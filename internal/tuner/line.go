@@ -24,9 +24,11 @@ type line struct {
 	alone, merged point
 	// pairs counts the comparisons, and calm the latest ones that agreed with the line.
 	pairs, calm int
+	surprised   bool // By the latest.
 	// noise is by what share a run's time differs from that of an equal one just before it.
 	noise float64
 
+	runs       int
 	last       point
 	lastMerged bool
 	streak     int // Of runs of the last one's kind.
@@ -38,7 +40,7 @@ type point struct{ bytes, seconds float64 }
 func (l *line) observe(run Run) {
 	now, merged := point{float64(max(1, run.Bytes)), max(run.Took.Seconds(), 1e-9)}, run.Jobs > 1
 	switch {
-	case l.streak == 0:
+	case l.runs < 2: // The first run is cold, and nothing to compare with.
 	case merged && !l.lastMerged:
 		l.compare(l.last, now)
 	case !merged && l.lastMerged:
@@ -46,7 +48,7 @@ func (l *line) observe(run Run) {
 	case now.bytes == l.last.bytes:
 		l.noise += (min(apart(now.seconds, l.last.seconds), surprise) - 1 - l.noise) / 8
 	}
-	l.last, l.lastMerged, l.streak = now, merged, l.streak+1
+	l.last, l.lastMerged, l.streak, l.runs = now, merged, l.streak+1, l.runs+1
 }
 
 // apart returns the factor between two positive numbers.
@@ -54,10 +56,15 @@ func apart(a, b float64) float64 { return max(a/b, b/a) }
 
 func (l *line) compare(alone, merged point) {
 	expected := l.expect(merged.bytes) / l.expect(alone.bytes)
-	if l.calm = min(l.calm+1, mostCalm); l.known() && apart(merged.seconds/alone.seconds, expected) > surprise+l.noise {
-		l.calm = min(l.calm, leastCalm)
+	doubted := l.surprised
+	l.surprised = l.known() && apart(merged.seconds/alone.seconds, expected) > surprise+l.noise
+	if l.calm, l.streak = min(l.calm+1, mostCalm), 0; l.surprised {
+		if l.calm = min(l.calm, leastCalm); !doubted { // One may be a pause, but after two in a row the line starts afresh.
+			return
+		}
+		l.alone, l.merged, l.pairs, l.surprised = point{}, point{}, 0, false
 	}
-	l.pairs, l.streak = l.pairs+1, 0
+	l.pairs++
 	weight := max(1.0/8, 2/float64(l.pairs+1)) // The first runs are cold, and soon forgotten.
 	l.alone.approach(alone, weight)
 	l.merged.approach(merged, weight)
@@ -97,10 +104,11 @@ func (l *line) best(rowBytes int) (advice Advice, known bool) {
 // advise asks for a run of the other kind when the last comparison is old.
 func (l *line) advise(first Size) Advice {
 	advice, _ := l.best(first.rowBytes())
-	switch {
-	case l.streak < 1<<l.calm:
+	if l.streak < 1<<l.calm {
 		return advice
-	case l.lastMerged:
+	}
+	l.streak /= 2 // One instance makes the trial. If it cannot, another is asked later.
+	if l.lastMerged {
 		return Advice{Rows: 1}
 	}
 	return Advice{max(advice.Rows, trialJobs*first.Rows), max(advice.Overhead, float64(first.rowBytes())/2)}

@@ -94,6 +94,27 @@ func TestDriftInTheMachinesSpeedIsNotTakenForOverhead(t *testing.T) {
 	}
 }
 
+func TestColdFirstRunIsNotTakenForOverhead(t *testing.T) {
+	var tuner Tuner
+	tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: time.Second})
+	tuner.Observe(Run{Jobs: 2, Size: Size{2, 200}, Took: 40 * ms})
+	sizes := busy(&tuner, 40, 100, linear(0, 20*ms))
+	if median(sizes) != 1 {
+		t.Errorf("the batches are %v", sizes)
+	}
+}
+
+func TestOnlyOneInstanceIsAskedForATrial(t *testing.T) {
+	var tuner Tuner
+	busy(&tuner, 100, 100, linear(0, 20*ms))
+	for tuner.Advise(Size{1, 100}).Rows == 1 {
+		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: 20 * ms})
+	}
+	if rows := tuner.Advise(Size{1, 100}).Rows; rows != 1 {
+		t.Errorf("while the trial runs, the advice is %d rows", rows)
+	}
+}
+
 func TestWideRunsAreNotComparedWithNarrowOnes(t *testing.T) {
 	var tuner Tuner
 	busy(&tuner, 100, 100, linear(10*ms, ms))
