@@ -180,8 +180,8 @@ func (r *rig) endless(ctx context.Context, on backend.Instance) (wait func() err
 	return func() error { wg.Wait(); return c.err }
 }
 
-func TestRunStopsWhenItsCallerLeaves(t *testing.T) {
-	r := serve(t, counter(), "")
+// expectInterruption cancels an endless run, after which the instance must answer again.
+func (r *rig) expectInterruption(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	wait := r.endless(ctx, r.instance)
 	cancel()
@@ -189,6 +189,10 @@ func TestRunStopsWhenItsCallerLeaves(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	r.expect(r.infer(tensor("x", shape(1), int64(3))), tensor("y", shape(1), int64(2)))
+}
+
+func TestRunStopsWhenItsCallerLeaves(t *testing.T) {
+	serve(t, counter(), "").expectInterruption(t)
 }
 
 func TestLongRunIsAnsweredAndInterruptedOnItsOwnThread(t *testing.T) {
@@ -199,13 +203,7 @@ func TestLongRunIsAnsweredAndInterruptedOnItsOwnThread(t *testing.T) {
 	if !r.instance.(*instance).turn.Long() {
 		t.Fatal("the run does not count as long")
 	}
-	ctx, cancel := context.WithCancel(t.Context())
-	wait := r.endless(ctx, r.instance)
-	cancel()
-	if err := wait(); !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
-	}
-	r.expect(r.infer(tensor("x", shape(1), int64(3))), tensor("y", shape(1), int64(2)))
+	r.expectInterruption(t)
 }
 
 func TestClosingDuringARunIsSafe(t *testing.T) {

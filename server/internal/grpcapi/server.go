@@ -83,6 +83,7 @@ func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption
 
 // Shutdown takes no more calls, and waits for the running ones until the context ends.
 func (s *Server) Shutdown(ctx context.Context) {
+	defer s.watch.stop()
 	close(s.closing)
 	stopped := make(chan struct{})
 	go func() {

@@ -42,6 +42,15 @@ func (w *watch) end(begun *list.Element) bool {
 	return !w.reads.Remove(begun).(*read).expired
 }
 
+// stop lets go of a server that takes no more calls.
+func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}
+
 func (w *watch) sweep() {
 	var late []wire
 	w.mu.Lock()
