@@ -18,9 +18,10 @@ import (
 	"github.com/nerite-server/nerite/internal/config"
 )
 
-const (
-	mlserverFile = "model-settings.json"
+// MLServerFile holds the settings of an MLServer runtime.
+const MLServerFile = "model-settings.json"
 
+const (
 	cpuOnlyParameter     = "FORCE_CPU_ONLY_INPUT_TENSORS"
 	environmentParameter = "EXECUTION_ENV_PATH"
 	limitParameter       = "EXECUTION_TIMEOUT_SECONDS"
@@ -68,7 +69,7 @@ func Read(model backend.Spec, limit time.Duration) (Spec, error) {
 }
 
 func (s *Spec) readFile(path string) (errs []error) {
-	if s.MLServer = filepath.Base(path) == mlserverFile; !s.MLServer && filepath.Ext(path) != ".py" {
+	if s.MLServer = filepath.Base(path) == MLServerFile; !s.MLServer && filepath.Ext(path) != ".py" {
 		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
 	}
 	text, err := os.ReadFile(path)

@@ -8,10 +8,9 @@ import (
 	"strconv"
 
 	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/pythonspec"
 	"github.com/nerite-server/nerite/proto/inference"
 )
-
-const mlserverFile = "model-settings.json"
 
 // An mlserverVersion is a folder with MLServer's settings. The Python backend reads those in
 // full and reports their mistakes; the repository only needs the name and the version.
@@ -25,7 +24,7 @@ func mlserverVersions(dir string) (versions []mlserverVersion) {
 	}
 	folders, _ := subfolders(dir) // makePlan reports a folder that cannot be read.
 	for _, folder := range append(folders, "") {
-		text, err := config.ReadText(filepath.Join(dir, folder, mlserverFile))
+		text, err := config.ReadText(filepath.Join(dir, folder, pythonspec.MLServerFile))
 		if err != nil {
 			continue
 		}
@@ -59,7 +58,7 @@ func (p *plan) adoptMLServer() {
 	if c.Backend != "" || c.Platform != "" || len(versions) == 0 {
 		return
 	}
-	c.Backend, c.DefaultModelFilename = "python", mlserverFile
+	c.Backend, c.DefaultModelFilename = "python", pythonspec.MLServerFile
 	c.VersionPolicy = &inference.ModelVersionPolicy{PolicyChoice: &inference.ModelVersionPolicy_All_{All: &inference.ModelVersionPolicy_All{}}}
 	p.versions, p.labels = nil, map[int64]string{}
 	numbered := !slices.ContainsFunc(versions, func(v mlserverVersion) bool { return !isVersion(v.label) })
