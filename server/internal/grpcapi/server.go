@@ -62,6 +62,7 @@ func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption
 	s.watch.limit, s.watch.expire = endpoint.Limits.BodyTime, s.endLate
 	s.Server = grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ForceServerCodecV2(s.codec),
+		// This holds only where there is no wire, and gRPC reads the messages itself.
 		grpc.MaxRecvMsgSize(int(min(endpoint.Limits.RequestBytes, endpoint.Limits.DecompressedBytes, math.MaxInt32))),
 		// Workers keep their grown stacks, and fixed windows save the pings that would size them.
 		grpc.NumStreamWorkers(uint32(64 * runtime.GOMAXPROCS(0))),

@@ -69,8 +69,8 @@ import (
 const threadIdleTime = time.Second
 
 // A sideThread runs one long C call at a time, outside Go's scheduler. A goroutine in such a call
-// keeps its processor until the runtime's monitor takes it away, which holds up the requests that
-// should join the next batch. The monitor then interrupts the busy cores some fifty times a run.
+// keeps its processor until the runtime's monitor takes it away, and the monitor then polls so
+// often that it interrupts the busy cores some 2,500 times a second.
 type sideThread struct {
 	idle   atomic.Pointer[thread]
 	expiry *time.Timer
