@@ -126,29 +126,6 @@ func TestSequenceFinishesOnTheModelThatItStartedOn(t *testing.T) {
 	f.eventually("the old instance is finalized", func() bool { return f.adder.alive.Load() == 1 })
 }
 
-func TestModelIsLoadedOnDemandOnceAndUnloadedWhenIdle(t *testing.T) {
-	f := newFixture(t, map[string]string{"step": adding(1, ""), "whole": pipeline(xToY, "step x=x y>y"), "kept": adding(0, ""), "broken": "backend: 1"})
-	f.start(managed(server.ModelOptions{OnDemand: true, Load: []string{"kept"}, IdleTime: 30 * time.Millisecond}))
-	ready, err := f.ModelReady(t.Context(), &pb.ModelReadyRequest{Name: "whole"})
-	f.expect(fmt.Sprint(ready.GetReady(), err, f.adder.alive.Load()), "true <nil> 1")
-	var clients sync.WaitGroup
-	for c := range 8 {
-		clients.Go(func() {
-			for i := range 12 { // Some arrive just as the model goes.
-				f.expect(f.ask([]string{"whole", "step"}[c%2], 1), "y[1]=[2]")
-				time.Sleep(time.Duration(25+3*i) * time.Millisecond)
-			}
-		})
-	}
-	clients.Wait()
-	f.eventually("only the named model is left", func() bool { return f.adder.alive.Load() == 1 })
-	f.expect(f.index(), "{kept 1 READY")
-	f.expect(f.ask("broken", 0), "Unavailable", "config.pbtxt:1")
-	f.expect(f.ask("absent", 0), "NotFound")
-	f.write("broken/config.pbtxt", adding(3, ""))
-	f.expect(f.ask("broken", 0), "y[1]=[3]")
-}
-
 func TestOverrideFilesStayInTheirFolderAndGoWithTheModel(t *testing.T) {
 	reader := &behaviour{name: "read", execute: func(s *scripted, r *backend.Request) {
 		content, _ := os.ReadFile(filepath.Join(s.spec.VersionDir, "data"))

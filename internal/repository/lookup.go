@@ -2,6 +2,7 @@ package repository
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,47 +13,31 @@ import (
 // highest. A request that continues a sequence gets the model that holds the sequence,
 // even if that was replaced meanwhile.
 func (r *Repository) Acquire(ctx context.Context, name string, version string, sequence backend.Sequence) (*Model, error) {
-	m, err := r.borrow(name, version, sequence)
-	if err == nil || !r.options.OnDemand || r.isServed(name) || checkName(name) != nil {
-		return m, err
+	for { // A model may be unloaded again before it is borrowed.
+		m, absent, err := r.borrow(name, version, sequence)
+		if !absent || !r.options.OnDemand || checkName(name) != nil {
+			return m, err
+		}
+		switch err := r.demand(ctx, name); {
+		case errors.Is(err, errNothingToTry):
+			m, _, err = r.borrow(name, version, sequence)
+			return m, err
+		case err != nil:
+			return nil, err
+		}
 	}
-	found, listErr := r.list(ctx)
-	if listErr != nil || len(found[name]) == 0 || r.failedUnchanged(ctx, found, name) {
-		return nil, err
-	}
-	p := r.newPass(found)
-	p.nested = true // The caller may be a model that is loading.
-	if err := p.load(context.WithoutCancel(ctx), name, backend.Override{}, demanded, nil); err != nil {
-		return nil, backend.Errorf(backend.Unavailable, "%w", err)
-	}
-	return r.borrow(name, version, sequence)
 }
 
-func (r *Repository) isServed(name string) bool { return len(r.Versions(name)) > 0 }
-
-// failedUnchanged reports whether a model's own files are the ones that failed to load, so that
-// requests do not try a broken model over and over.
-func (r *Repository) failedUnchanged(ctx context.Context, found listing, name string) bool {
-	e := r.entry(name)
-	r.mu.RLock()
-	failed, tried := e.failure != nil && len(e.needs) == 0, e.print
-	r.mu.RUnlock()
-	if !failed {
-		return false
-	}
-	dir, err := found.fetch(ctx, name)
-	return err == nil && takeFingerprint(dir).equal(tried)
-}
-
-func (r *Repository) borrow(name string, version string, sequence backend.Sequence) (*Model, error) {
+// borrow takes a model that is loaded. Absent says that it failed because no version is served,
+// which a second look could not tell: a load may have ended in between.
+func (r *Repository) borrow(name string, version string, sequence backend.Sequence) (chosen *Model, absent bool, err error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	e := r.entries[name]
 	if e == nil {
-		return nil, unknown(backend.NotFound, "'%s' is not found", name)
+		return nil, true, unknown(backend.NotFound, "'%s' is not found", name)
 	}
 	matches := func(m *Model) bool { return version == "" || version == "-1" || m.VersionName == version }
-	var chosen *Model
 	for _, m := range e.served {
 		if matches(m) {
 			chosen = m
@@ -68,15 +53,15 @@ func (r *Repository) borrow(name string, version string, sequence backend.Sequen
 	switch {
 	case chosen != nil:
 		chosen.borrowers.Add(1)
-		return chosen, nil
+		return chosen, false, nil
 	case len(e.served) > 0:
-		return nil, unknown(backend.NotFound, "'%s' version %s is not found; the served versions are %v", name, version, e.versions())
+		return nil, false, unknown(backend.NotFound, "'%s' version %s is not found; the served versions are %v", name, version, e.versions())
 	case len(e.loading) > 0:
-		return nil, unknown(backend.Unavailable, "'%s' is not at ready state: it is loading", name)
+		return nil, true, unknown(backend.Unavailable, "'%s' is not at ready state: it is loading", name)
 	case e.failure != nil:
-		return nil, unknown(backend.Unavailable, "'%s' has no available versions: %v", name, e.failure)
+		return nil, true, unknown(backend.Unavailable, "'%s' has no available versions: %v", name, e.failure)
 	}
-	return nil, unknown(backend.NotFound, "'%s' has no available versions", name)
+	return nil, true, unknown(backend.NotFound, "'%s' has no available versions", name)
 }
 
 func unknown(code backend.Code, format string, args ...any) error {
@@ -104,12 +89,12 @@ func (r *Repository) Versions(name string) []string {
 // ModelReady returns why a request to the model would not be served, or nil. A model that is
 // loaded on demand counts as ready without being loaded, unless its load has failed.
 func (r *Repository) ModelReady(ctx context.Context, name string, version string) error {
-	m, err := r.borrow(name, version, backend.Sequence{})
+	m, absent, err := r.borrow(name, version, backend.Sequence{})
 	if err == nil {
 		defer m.Release()
 		return m.Ready(ctx)
 	}
-	if r.options.OnDemand && !r.isServed(name) {
+	if absent && r.options.OnDemand {
 		if found, _ := r.list(ctx); len(found[name]) == 1 && !r.failedUnchanged(ctx, found, name) {
 			return nil
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/batcher"
@@ -56,6 +57,7 @@ type Repository struct {
 	options    Options
 	log        *zap.Logger
 	loadSlots  chan struct{}
+	demands    singleflight.Group
 	waits      waitGraph
 	started    atomic.Bool
 	refuseNew  atomic.Bool     // New sequences, that is.
