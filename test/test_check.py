@@ -140,6 +140,10 @@ FOLDERS = {
         [],
     ),
     "bad settings": ({"model-settings.json": '{\n"name": }'}, [error(2, "JSON object")]),
+    "bad settings as Windows saves them": (
+        {"model-settings.json": '{\r\n"name": }'.encode("utf-16")},
+        [error(2, "JSON object")],
+    ),
 }
 
 

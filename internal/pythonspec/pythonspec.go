@@ -3,7 +3,6 @@
 package pythonspec
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -72,28 +71,28 @@ func (s *Spec) readFile(path string) (errs []error) {
 	if s.MLServer = filepath.Base(path) == MLServerFile; !s.MLServer && filepath.Ext(path) != ".py" {
 		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
 	}
-	text, err := os.ReadFile(path)
+	text, err := config.ReadText(path)
 	if err != nil {
 		return append(errs, fmt.Errorf("the Python model's file is missing: %w; put it there, or name it in default_model_filename", err))
 	}
 	if s.File = path; s.MLServer {
-		errs = append(errs, s.readSettings(bytes.TrimPrefix(text, []byte("\ufeff"))))
+		errs = append(errs, s.readSettings(text))
 	}
 	return errs
 }
 
 // readSettings takes the environment. MLServer's own code reads the rest.
-func (s *Spec) readSettings(text []byte) error {
+func (s *Spec) readSettings(text string) error {
 	var given struct {
 		Parameters struct {
 			Path    string `json:"environment_path"`
 			Tarball string `json:"environment_tarball"`
 		} `json:"parameters"`
 	}
-	if err := json.Unmarshal(text, &given); err != nil {
+	if err := json.Unmarshal([]byte(text), &given); err != nil {
 		problem := config.Problem{Severity: config.Invalid, File: s.File, Message: err.Error() + "; expected a JSON object of MLServer's settings"}
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			problem.Line = 1 + bytes.Count(text[:syntax.Offset], []byte("\n"))
+			problem.Line = 1 + strings.Count(text[:syntax.Offset], "\n")
 		}
 		return problem
 	}

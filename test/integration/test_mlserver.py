@@ -207,9 +207,10 @@ def test_triton_model_calls_a_runtime(server):
     assert evaluate(server, f"{call}.output_tensors()[0].as_numpy().tolist()") == [[2]]
 
 
-def test_runtime_in_its_own_environment_restarts_and_unloads(launch):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_runtime_in_its_own_environment_restarts_and_unloads(launch, encoding):
     files = runtime("Mirror", parameters={"environment_path": str(ENVIRONMENT)})
-    files["model-settings.json"] = "\ufeff" + files["model-settings.json"] + "\r\n"
+    files["model-settings.json"] = (files["model-settings.json"] + "\r\n").encode(encoding)
     server, x = launch({"mirror": files}), {"x": fp32([1])}
     assert_error(server.post_json("mirror", x, parameters={"action": "exit"}), 500, "status 3")
     eventually(lambda: server.is_ready("mirror"))

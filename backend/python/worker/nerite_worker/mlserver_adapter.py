@@ -73,7 +73,7 @@ class Adapter(Worker):
                 return
 
     def on_load(self, name: str) -> None:
-        with open(self.model_file, encoding="utf-8-sig") as file:
+        with open(self.model_file, "rb") as file:
             given = json.load(file)
         folder = os.path.dirname(self.model_file)
         given["name"] = given.get("name") or name
