@@ -36,13 +36,20 @@ type server struct {
 	client              *http.Client
 }
 
-func freePort() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
+// choosePorts sets the server's addresses and returns their flags. It holds each port until all are
+// chosen, or the system could give the same one twice.
+func (s *server) choosePorts() (flags []string, err error) {
+	for name, address := range map[string]*string{"http": &s.http, "grpc": &s.grpc, "metrics": &s.metrics} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		*address = listener.Addr().String()
+		host, port, _ := strings.Cut(*address, ":")
+		flags = append(flags, "--"+name+"-address="+host, "--"+name+"-port="+port)
 	}
-	defer listener.Close()
-	return listener.Addr().String(), nil
+	return flags, nil
 }
 
 func dial(address string) (*grpc.ClientConn, error) {
@@ -57,14 +64,11 @@ func startServer(executable string, models func(pids string) repository, flags .
 	}
 	s := &server{root: root, dir: filepath.Join(root, "models"), pids: filepath.Join(root, "pids"), exited: make(chan error, 1)}
 	s.models, s.client = models(s.pids), &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
-	flags = append(flags, "--model-repository="+s.dir)
-	for name, address := range map[string]*string{"http": &s.http, "grpc": &s.grpc, "metrics": &s.metrics} {
-		if *address, err = freePort(); err != nil {
-			return nil, err
-		}
-		host, port, _ := strings.Cut(*address, ":")
-		flags = append(flags, "--"+name+"-address="+host, "--"+name+"-port="+port)
+	ports, err := s.choosePorts()
+	if err != nil {
+		return nil, err
 	}
+	flags = slices.Concat(flags, ports, []string{"--model-repository=" + s.dir})
 	log, err := os.Create(filepath.Join(root, "log"))
 	if err = errors.Join(err, os.Mkdir(s.pids, 0o700), s.models.write(s.dir)); err != nil {
 		return nil, err
