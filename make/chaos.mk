@@ -19,9 +19,10 @@ test-chaos: build bin/nerite-race
 
 FUZZTIME ?= 10m
 
+# By default Go shrinks each new input for up to a minute, which would take most of the time.
 fuzz: ## Run each fuzz target for FUZZTIME
 	@set -e; for file in $$(grep -rl '^func Fuzz' --include='*_test.go' backend internal server); do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
-			go test -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZTIME) ./$$(dirname $$file); \
+			go test -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZTIME) -fuzzminimizetime=1s ./$$(dirname $$file); \
 		done; \
 	done
