@@ -15,9 +15,9 @@ linters:
           deny: [{pkg: github.com/nerite-server/nerite/server}]
         batcher:
           files: ["**/batcher/**", "**/backend/**", "!$test"]
-          deny: [{pkg: github.com/nerite-server/nerite/internal/repository}]
+          deny: [{pkg: github.com/nerite-server/nerite/repository}]
         backend:
           files: ["**/backend/**", "!$test"]
-          deny: [{pkg: github.com/nerite-server/nerite/internal/batcher}]
+          deny: [{pkg: github.com/nerite-server/nerite/batcher}]
 formatters:
   enable: [gofmt]

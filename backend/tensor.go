@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 	"unsafe"
 )
 
@@ -143,4 +144,9 @@ func checkStrings(data []byte, want int64) error {
 		return Errorf(InvalidArgument, "expected %d string elements, got %d", want, count)
 	}
 	return nil
+}
+
+// Fits reports whether a shape matches dims, in which -1 stands for any size.
+func Fits(dims, shape []int64) bool {
+	return slices.EqualFunc(dims, shape, func(dim, size int64) bool { return dim == -1 || dim == size })
 }

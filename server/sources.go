@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/nerite-server/nerite/internal/repository"
 	"github.com/nerite-server/nerite/internal/s3"
+	"github.com/nerite-server/nerite/repository"
 )
 
 func openSources(addresses []string, cacheDir string) ([]repository.Source, error) {

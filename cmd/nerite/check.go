@@ -13,9 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/nerite-server/nerite/internal/config"
-	"github.com/nerite-server/nerite/internal/repository"
+	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/internal/pbtxt"
 	"github.com/nerite-server/nerite/internal/tritonjson"
+	"github.com/nerite-server/nerite/repository"
 )
 
 // inspection is what the flags of check and config say.
@@ -102,7 +103,7 @@ func newCheck() *cobra.Command {
 				if !i.json {
 					return err
 				}
-				findings = []*repository.Finding{{Path: args[0], Problems: []config.Problem{{Severity: config.Invalid, File: args[0], Message: err.Error()}}}}
+				findings = []*repository.Finding{{Path: args[0], Problems: []diagnostic.Problem{{Severity: diagnostic.Invalid, File: args[0], Message: err.Error()}}}}
 			}
 			r := newReport(findings)
 			if i.json {
@@ -137,7 +138,7 @@ func newConfig() *cobra.Command {
 				return newReport(findings).exit()
 			}
 			if !i.json {
-				_, err = fmt.Fprint(command.OutOrStdout(), config.Format(findings[0].Config))
+				_, err = fmt.Fprint(command.OutOrStdout(), pbtxt.Format(findings[0].Config))
 				return err
 			}
 			text, err := tritonjson.Marshal(findings[0].Config)

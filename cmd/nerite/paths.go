@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/repository"
+	"github.com/nerite-server/nerite/repository"
 )
 
 func isONNX(path string) bool {

@@ -9,7 +9,7 @@ import (
 	"os/exec"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/internal/pythonspec"
 )
@@ -56,7 +56,7 @@ func (r pythonReader) parse(ctx context.Context, path string) (completes bool, e
 		return false, fmt.Errorf("%s could not read %s: %w", r.interpreter, path, err)
 	}
 	if found.Message != "" {
-		return false, config.Problem{Severity: config.Invalid, File: path, Line: found.Line, Message: found.Message}
+		return false, diagnostic.Problem{Severity: diagnostic.Invalid, File: path, Line: found.Line, Message: found.Message}
 	}
 	return found.Completes, nil
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/logging"
-	"github.com/nerite-server/nerite/internal/repository"
+	"github.com/nerite-server/nerite/repository"
 )
 
 // A report is what check prints. Each verdict is ok, unsupported or invalid.
@@ -17,18 +17,18 @@ type report struct {
 }
 
 type modelReport struct {
-	Name     string           `json:"name"`
-	Path     string           `json:"path"`
-	Verdict  string           `json:"verdict"`
-	Problems []config.Problem `json:"problems"`
+	Name     string               `json:"name"`
+	Path     string               `json:"path"`
+	Verdict  string               `json:"verdict"`
+	Problems []diagnostic.Problem `json:"problems"`
 }
 
-var verdicts = map[config.Severity]string{"": "ok", config.Warning: "ok", config.Unsupported: "unsupported", config.Invalid: "invalid"}
+var verdicts = map[diagnostic.Severity]string{"": "ok", diagnostic.Warning: "ok", diagnostic.Unsupported: "unsupported", diagnostic.Invalid: "invalid"}
 
 func newReport(findings []*repository.Finding) (r report) {
 	var all repository.Finding
 	for _, f := range findings {
-		r.Models = append(r.Models, modelReport{f.Name, f.Path, verdicts[f.Worst()], append([]config.Problem{}, f.Problems...)})
+		r.Models = append(r.Models, modelReport{f.Name, f.Path, verdicts[f.Worst()], append([]diagnostic.Problem{}, f.Problems...)})
 		all.Problems = append(all.Problems, f.Problems...)
 	}
 	r.Verdict = verdicts[all.Worst()]
@@ -53,7 +53,7 @@ func (r report) print(out io.Writer) {
 }
 
 // printProblems writes them as compilers do, so that editors can jump to them.
-func printProblems(out io.Writer, problems []config.Problem) {
+func printProblems(out io.Writer, problems []diagnostic.Problem) {
 	for _, p := range problems {
 		if p.Field != "" {
 			p.Message = p.Field + ": " + p.Message

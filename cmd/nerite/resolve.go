@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/textfile"
 )
 
 // watchInterval leaves room, within a second, for files to settle and a model to load.
@@ -72,8 +72,8 @@ func (f tlsFiles) load(flags string) (*tls.Config, error) {
 	if f.cert == "" || f.key == "" {
 		return nil, fmt.Errorf("TLS needs both %s", flags)
 	}
-	cert, certErr := config.ReadText(f.cert)
-	key, keyErr := config.ReadText(f.key)
+	cert, certErr := textfile.Read(f.cert)
+	key, keyErr := textfile.Read(f.key)
 	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
 	if err = cmp.Or(certErr, keyErr, err); err != nil {
 		return nil, fmt.Errorf("%s: %w", flags, err)
@@ -82,7 +82,7 @@ func (f tlsFiles) load(flags string) (*tls.Config, error) {
 	if f.clientCA == "" {
 		return secure, nil
 	}
-	authorities, err := config.ReadText(f.clientCA)
+	authorities, err := textfile.Read(f.clientCA)
 	secure.ClientAuth, secure.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
 	if err == nil && !secure.ClientCAs.AppendCertsFromPEM([]byte(authorities)) {
 		err = fmt.Errorf("%s holds no certificate; expected the clients' authorities in PEM", f.clientCA)

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/textfile"
 	"github.com/nerite-server/nerite/internal/version"
 )
 
@@ -50,7 +50,7 @@ func FromEnvironment() (*Client, error) {
 	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(user, ".cache")), "huggingface"))
 	c := &Client{endpoint: endpoint, offline: Enabled("HF_HUB_OFFLINE"), cache: cmp.Or(os.Getenv("HF_HUB_CACHE"), filepath.Join(home, "hub"))}
 	if !Enabled("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
-		saved, _ := config.ReadText(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // Most models need none.
+		saved, _ := textfile.Read(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))) // Most models need none.
 		c.token = strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"), saved))
 	}
 	c.http = &http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {

@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/internal/textfile"
 )
 
 // MLServerFile holds the settings of an MLServer runtime.
@@ -71,7 +72,7 @@ func (s *Spec) readFile(path string) (errs []error) {
 	if s.MLServer = filepath.Base(path) == MLServerFile; !s.MLServer && filepath.Ext(path) != ".py" {
 		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
 	}
-	text, err := config.ReadText(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return append(errs, fmt.Errorf("the Python model's file is missing: %w; put it there, or name it in default_model_filename", err))
 	}
@@ -90,7 +91,7 @@ func (s *Spec) readSettings(text string) error {
 		} `json:"parameters"`
 	}
 	if err := json.Unmarshal([]byte(text), &given); err != nil {
-		problem := config.Problem{Severity: config.Invalid, File: s.File, Message: err.Error() + "; expected a JSON object of MLServer's settings"}
+		problem := diagnostic.Problem{Severity: diagnostic.Invalid, File: s.File, Message: err.Error() + "; expected a JSON object of MLServer's settings"}
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			problem.Line = 1 + strings.Count(text[:syntax.Offset], "\n")
 		}

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/textfile"
 )
 
 // A right includes those before it.
@@ -54,7 +54,7 @@ func ReadTokens(path string, log *zap.Logger) (*Tokens, error) {
 }
 
 func (t *Tokens) read() (tokenSet, error) {
-	text, err := config.ReadText(t.path)
+	text, err := textfile.Read(t.path)
 	if err != nil {
 		return nil, fmt.Errorf("--token-file: %w", err)
 	}

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
-	"github.com/nerite-server/nerite/internal/repository"
+	"github.com/nerite-server/nerite/batcher"
+	"github.com/nerite-server/nerite/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
 

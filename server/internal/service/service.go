@@ -13,9 +13,9 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/logging"
-	"github.com/nerite-server/nerite/internal/repository"
 	"github.com/nerite-server/nerite/internal/tracing"
 	pb "github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -29,7 +29,7 @@ type checkHost struct {
 	*checker
 	ctx      context.Context
 	plan     *plan
-	problems []config.Problem
+	problems []diagnostic.Problem
 }
 
 // Config returns nil for a step that has problems of its own, and passes on their severity.

@@ -6,11 +6,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/internal/textfile"
 )
 
 // readLabels returns the lines of each output's label file, by the output's name.
-func (p *plan) readLabels() (labels map[string][]string, problems []config.Problem) {
+func (p *plan) readLabels() (labels map[string][]string, problems []diagnostic.Problem) {
 	labels = map[string][]string{}
 	for i, output := range p.config.GetOutput() {
 		file := output.GetLabelFilename()
@@ -19,7 +20,7 @@ func (p *plan) readLabels() (labels map[string][]string, problems []config.Probl
 		}
 		var err error
 		if labels[output.GetName()], err = readLines(filepath.Join(p.dir, file)); err != nil {
-			problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("output[%d].label_filename", i),
+			problems = append(problems, p.file.Problem(diagnostic.Invalid, fmt.Sprintf("output[%d].label_filename", i),
 				"%v; expected a UTF-8 file beside the config, with one label a line", err))
 		}
 	}
@@ -27,7 +28,7 @@ func (p *plan) readLabels() (labels map[string][]string, problems []config.Probl
 }
 
 func readLines(path string) (lines []string, err error) {
-	text, err := config.ReadText(path)
+	text, err := textfile.Read(path)
 	for line := range strings.Lines(text) {
 		if lines = append(lines, strings.TrimSpace(line)); !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return nil, fmt.Errorf("%s:%d: %q is in another encoding", path, len(lines), line)

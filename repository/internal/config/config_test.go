@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -24,7 +25,7 @@ func readString(t *testing.T, text string) (*File, error) {
 }
 
 // verdict returns everything that is said about a complete config of a Python model.
-func verdict(t *testing.T, text string) (problems []Problem) {
+func verdict(t *testing.T, text string) (problems []diagnostic.Problem) {
 	t.Helper()
 	file, err := readString(t, text)
 	if err != nil {
@@ -131,7 +132,7 @@ func TestEveryFieldIsHonouredOrWarnedAboutOrRefused(t *testing.T) {
 			default:
 				file := &File{Config: &inference.ModelConfig{}}
 				fill(file.Config.ProtoReflect(), path)
-				if !slices.ContainsFunc(file.Support("python"), func(p Problem) bool {
+				if !slices.ContainsFunc(file.Support("python"), func(p diagnostic.Problem) bool {
 					return strings.HasPrefix(name, strings.ReplaceAll(p.Field, "[0]", ""))
 				}) {
 					t.Errorf("%s is ignored in silence", name)
@@ -149,13 +150,13 @@ func TestGPUConfigFollowsTheHardware(t *testing.T) {
 		hardware Hardware
 		devices  []int
 		kind     inference.ModelInstanceGroup_Kind
-		severity Severity
+		severity diagnostic.Severity
 	}{
 		{"kind: KIND_GPU count: 2", Hardware{GPUs: gpus(2)}, []int{0, 1, 0, 1}, inference.ModelInstanceGroup_KIND_GPU, ""},
 		{"gpus: 1", Hardware{GPUs: gpus(2)}, []int{1}, inference.ModelInstanceGroup_KIND_GPU, ""},
 		{"", Hardware{GPUs: gpus(0), CPUInstances: 3}, []int{0, 0, 0}, inference.ModelInstanceGroup_KIND_CPU, ""},
-		{"kind: KIND_GPU gpus: 2", Hardware{GPUs: gpus(2)}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, Warning},
-		{"kind: KIND_GPU", Hardware{GPUs: gpus(0), RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, Unsupported},
+		{"kind: KIND_GPU gpus: 2", Hardware{GPUs: gpus(2)}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Warning},
+		{"kind: KIND_GPU", Hardware{GPUs: gpus(0), RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Unsupported},
 		{"kind: KIND_CPU", Hardware{RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, ""},
 	} {
 		file, err := readString(t, "instance_group {"+c.group+"}")
@@ -167,7 +168,7 @@ func TestGPUConfigFollowsTheHardware(t *testing.T) {
 		for _, spec := range specs {
 			devices = append(devices, spec.Device)
 		}
-		if !slices.Equal(devices, c.devices) || specs[0].Kind != c.kind || append(problems, Problem{})[0].Severity != c.severity {
+		if !slices.Equal(devices, c.devices) || specs[0].Kind != c.kind || append(problems, diagnostic.Problem{})[0].Severity != c.severity {
 			t.Errorf("%q: got %v and %v", c.group, specs, problems)
 		}
 	}

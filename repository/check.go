@@ -14,16 +14,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/config"
 )
 
 // A Finding is what Check has to say of one model.
 type Finding struct {
 	Name, Path string
 	// Problems are in the order of their lines.
-	Problems []config.Problem
+	Problems []diagnostic.Problem
 	// Config is the completed one of the highest version, or nil if it is not known.
 	Config *inference.ModelConfig
 
@@ -31,9 +32,9 @@ type Finding struct {
 }
 
 // Worst returns the severity of the gravest problem, or "" if there is none.
-func (f *Finding) Worst() config.Severity {
-	for _, severity := range []config.Severity{config.Invalid, config.Unsupported, config.Warning} {
-		if slices.ContainsFunc(f.Problems, func(p config.Problem) bool { return p.Severity == severity }) {
+func (f *Finding) Worst() diagnostic.Severity {
+	for _, severity := range []diagnostic.Severity{diagnostic.Invalid, diagnostic.Unsupported, diagnostic.Warning} {
+		if slices.ContainsFunc(f.Problems, func(p diagnostic.Problem) bool { return p.Severity == severity }) {
 			return severity
 		}
 	}
@@ -102,7 +103,7 @@ func (c *checker) all(ctx context.Context) (findings []*Finding, err error) {
 		}
 		finding := c.folder(ctx, dir)
 		if other := named[finding.Name]; other != "" {
-			finding.Problems = append(finding.Problems, config.Problem{Severity: config.Invalid, File: dir,
+			finding.Problems = append(finding.Problems, diagnostic.Problem{Severity: diagnostic.Invalid, File: dir,
 				Message: fmt.Sprintf("is named %q, as is the model in %s; rename one", finding.Name, other)})
 		}
 		named[finding.Name], findings = dir, append(findings, finding)
@@ -129,7 +130,7 @@ func (c *checker) file(ctx context.Context, path string) *Finding {
 	}
 	if p.name = cmp.Or(p.config.Name, p.name); p.backend != nil && !p.file.Garbled {
 		_, problems := c.version(ctx, p, 1)
-		p.problems = append(p.problems, slices.DeleteFunc(problems, func(problem config.Problem) bool {
+		p.problems = append(p.problems, slices.DeleteFunc(problems, func(problem diagnostic.Problem) bool {
 			return problem.File == "" || strings.HasSuffix(problem.Field, ".label_filename")
 		})...)
 	}
@@ -145,7 +146,7 @@ func (c *checker) folder(ctx context.Context, dir string) *Finding {
 	configs := map[int64]*inference.ModelConfig{}
 	if p.backend != nil && !p.file.Garbled {
 		if p.dirs[1] == dir && p.labels == nil {
-			p.report(config.Warning, "", "has no version folder, so Triton would refuse it; add an empty 1/ to suit both")
+			p.report(diagnostic.Warning, "", "has no version folder, so Triton would refuse it; add an empty 1/ to suit both")
 		}
 		for _, version := range p.versions {
 			completed, problems := c.version(ctx, p, version)
@@ -154,7 +155,7 @@ func (c *checker) folder(ctx context.Context, dir string) *Finding {
 		}
 	}
 	finding := newFinding(p, dir)
-	if config.Refusal(finding.Problems) == nil {
+	if diagnostic.Refusal(finding.Problems) == nil {
 		finding.Config, finding.versions = configs[backend.Latest], configs
 	}
 	c.done[dir] = finding
@@ -168,13 +169,13 @@ func newFinding(p *plan, path string) *Finding {
 			f.Problems = append(f.Problems, problem)
 		}
 	}
-	slices.SortStableFunc(f.Problems, func(a, b config.Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
+	slices.SortStableFunc(f.Problems, func(a, b diagnostic.Problem) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
 	return f
 }
 
 // version takes one version as far as a load does before it starts instances. It returns the
 // config if that is complete.
-func (c *checker) version(ctx context.Context, p *plan, version int64) (*inference.ModelConfig, []config.Problem) {
+func (c *checker) version(ctx context.Context, p *plan, version int64) (*inference.ModelConfig, []diagnostic.Problem) {
 	host := &checkHost{checker: c, ctx: ctx, plan: p}
 	log, logged := observer.New(zap.WarnLevel)
 	m, hosted := c.newModel(p, version), *p
@@ -192,9 +193,9 @@ func (c *checker) version(ctx context.Context, p *plan, version int64) (*inferen
 	complete := c.root != "" && (!ok || !unfinished.Unfinished()) || p.config.GetEnsembleScheduling() != nil
 	if !complete {
 		strict := p.file.Validate(m.Config, false) // The plan has those that stand in any case.
-		problems = slices.DeleteFunc(problems, func(each config.Problem) bool { return slices.Contains(strict, each) })
+		problems = slices.DeleteFunc(problems, func(each diagnostic.Problem) bool { return slices.Contains(strict, each) })
 	}
-	if config.Refusal(slices.Concat(p.problems, problems)) != nil {
+	if diagnostic.Refusal(slices.Concat(p.problems, problems)) != nil {
 		return nil, append(problems, c.placeUnopened(p)...)
 	}
 	if problems = append(problems, m.place(p)...); !complete {
@@ -204,7 +205,7 @@ func (c *checker) version(ctx context.Context, p *plan, version int64) (*inferen
 }
 
 // placeUnopened says what becomes of GPU instances where there is no backend to ask.
-func (c *checker) placeUnopened(p *plan) []config.Problem {
+func (c *checker) placeUnopened(p *plan) []diagnostic.Problem {
 	groups := proto.CloneOf(p.config)
 	for _, group := range groups.InstanceGroup {
 		group.Count = 1 // It may be absurd.
@@ -214,12 +215,12 @@ func (c *checker) placeUnopened(p *plan) []config.Problem {
 }
 
 // checkSamples reads the files of warm-up samples and initial states.
-func (m *Model) checkSamples(p *plan) []config.Problem {
+func (m *Model) checkSamples(p *plan) []diagnostic.Problem {
 	_, err := m.initialState()
 	problems := p.file.Explain(err)
 	for i, sample := range m.Config.GetModelWarmup() {
 		if _, err := m.warmupInputs(sample); err != nil {
-			problems = append(problems, p.file.Problem(config.Invalid, fmt.Sprintf("model_warmup[%d]", i), "%v", err))
+			problems = append(problems, p.file.Problem(diagnostic.Invalid, fmt.Sprintf("model_warmup[%d]", i), "%v", err))
 		}
 	}
 	return problems

@@ -15,9 +15,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/suggest"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/config"
 )
 
 const configFile = "config.pbtxt"
@@ -33,7 +34,7 @@ type plan struct {
 	dirs     map[int64]string
 	// labels names the versions of a model in MLServer's format, and is otherwise nil.
 	labels   map[int64]string
-	problems []config.Problem
+	problems []diagnostic.Problem
 }
 
 func (p *plan) versionName(version int64) string {
@@ -56,13 +57,13 @@ func (o *Options) makePlan(name, dir, override string) *plan {
 	p.config = proto.CloneOf(p.file.Config)
 	// macOS spells accents in file names differently from editors.
 	if written := p.config.Name; written != "" && norm.NFC.String(written) != norm.NFC.String(name) {
-		p.report(config.Invalid, "name", "is %q, but the directory name is %q; write that or remove the line", written, name)
+		p.report(diagnostic.Invalid, "name", "is %q, but the directory name is %q; write that or remove the line", written, name)
 	}
 	p.config.Name = name
 	p.findVersions()
 	p.adoptMLServer()
 	if !p.judgeConfig(o.Backends) {
-		p.report(config.Invalid, "", "cannot tell what runs this model; put model.onnx or model.py "+
+		p.report(diagnostic.Invalid, "", "cannot tell what runs this model; put model.onnx or model.py "+
 			"in a version folder such as 1/, or write backend and default_model_filename in %s", configFile)
 	}
 	if p.backend != nil {
@@ -85,7 +86,7 @@ func (p *plan) judgeConfig(backends []backend.Backend) bool {
 	return wanted != "" || p.file.Garbled
 }
 
-func (p *plan) report(severity config.Severity, field, format string, args ...any) {
+func (p *plan) report(severity diagnostic.Severity, field, format string, args ...any) {
 	problem := p.file.Problem(severity, field, format, args...)
 	if field == "" {
 		problem.File = p.dir
@@ -124,7 +125,7 @@ func (p *plan) readConfig(o *Options, override string) (err error) {
 func (p *plan) findVersions() {
 	names, err := subfolders(p.dir)
 	if err != nil {
-		p.report(config.Invalid, "", "%v", err)
+		p.report(diagnostic.Invalid, "", "%v", err)
 	}
 	for _, name := range names {
 		version, err := strconv.ParseInt(name, 10, 64)
@@ -132,7 +133,7 @@ func (p *plan) findVersions() {
 			p.dirs[version] = filepath.Join(p.dir, name)
 			p.versions = append(p.versions, version)
 		} else if err == nil {
-			p.report(config.Warning, "", "the folder %q is skipped; a version is a number without sign or leading zeros", name)
+			p.report(diagnostic.Warning, "", "the folder %q is skipped; a version is a number without sign or leading zeros", name)
 		}
 	}
 	slices.Sort(p.versions)
@@ -184,7 +185,7 @@ func (p *plan) chooseBackend(backends []backend.Backend, field, wanted string) b
 	}
 	if p.backend == nil {
 		if near := suggest.Closest(wanted, names); near != "" && wanted != "pytorch" {
-			p.report(config.Invalid, field, "is %q; write backend: %q", wanted, near)
+			p.report(diagnostic.Invalid, field, "is %q; write backend: %q", wanted, near)
 		} else {
 			p.problems = append(p.problems, p.file.MissingBackend(field, wanted, names))
 		}
@@ -192,9 +193,9 @@ func (p *plan) chooseBackend(backends []backend.Backend, field, wanted string) b
 	}
 	info, c := p.backend.Info(), p.config
 	if c.Platform != "" && c.Platform != info.Platform && c.Platform != info.Name {
-		severity := config.Invalid
+		severity := diagnostic.Invalid
 		if info.Platform == "" {
-			severity = config.Warning
+			severity = diagnostic.Warning
 		}
 		p.report(severity, "platform", "is %q, which does not go with the %s backend; remove it", c.Platform, info.Name)
 	}
@@ -208,7 +209,7 @@ func (p *plan) chooseBackend(backends []backend.Backend, field, wanted string) b
 func (p *plan) chooseVersions() {
 	if len(p.versions) == 0 {
 		if p.backend.Info().ModelFile != "" {
-			p.report(config.Invalid, "", "has no version folder; put the model at %s", filepath.Join(p.name, "1", p.config.DefaultModelFilename))
+			p.report(diagnostic.Invalid, "", "has no version folder; put the model at %s", filepath.Join(p.name, "1", p.config.DefaultModelFilename))
 			return
 		}
 		p.versions, p.dirs[1] = []int64{1}, p.dir // Git drops the empty folder that Triton insists on.
@@ -216,11 +217,11 @@ func (p *plan) chooseVersions() {
 	available := p.versions
 	for _, version := range p.config.GetVersionPolicy().GetSpecific().GetVersions() {
 		if !slices.Contains(available, version) {
-			p.report(config.Warning, "version_policy.specific", "names version %d, which has no folder", version)
+			p.report(diagnostic.Warning, "version_policy.specific", "names version %d, which has no folder", version)
 		}
 	}
 	if p.versions = config.Versions(p.config.GetVersionPolicy(), available); len(p.versions) == 0 {
-		p.report(config.Invalid, "version_policy", "at least one version must be available under it, but it "+
+		p.report(diagnostic.Invalid, "version_policy", "at least one version must be available under it, but it "+
 			"selects none of %v; change it or add the folder", available)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 )
 
 // A pass loads some models and whatever they depend on, each at most once.
@@ -88,7 +88,7 @@ func (p *pass) load(ctx context.Context, name string, override backend.Override,
 	var plan *plan
 	if err == nil {
 		plan = p.options.makePlan(name, files.dir, override.Config)
-		err = config.Refusal(plan.problems)
+		err = diagnostic.Refusal(plan.problems)
 	}
 	// Dependencies load before the name is locked, so that two loads never wait for each other.
 	if err == nil {
@@ -216,9 +216,9 @@ func (p *pass) openVersions(ctx context.Context, e *entry, plan *plan, files *fi
 	return models, nil
 }
 
-func warn(log *zap.Logger, problems []config.Problem) {
+func warn(log *zap.Logger, problems []diagnostic.Problem) {
 	for _, problem := range problems {
-		if problem.Severity == config.Warning {
+		if problem.Severity == diagnostic.Warning {
 			log.Warn(problem.Error())
 		}
 	}

@@ -16,11 +16,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/batcher"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/stats"
 	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/config"
 )
 
 // finalizeTime bounds an instance's clean-up.
@@ -60,13 +61,13 @@ func (r *Repository) open(ctx context.Context, p *plan, version int64, files *fi
 	m.files = files
 	files.holders.Add(1)
 	problems := m.prepare(ctx, p)
-	if config.Refusal(problems) == nil {
+	if diagnostic.Refusal(problems) == nil {
 		problems = append(problems, m.place(p)...)
 	}
 	warn(m.log, problems)
-	err := config.Refusal(problems)
+	err := diagnostic.Refusal(problems)
 	if err == nil {
-		err = config.Refusal(p.file.Explain(m.start(ctx)))
+		err = diagnostic.Refusal(p.file.Explain(m.start(ctx)))
 	}
 	if err != nil {
 		m.close()
@@ -96,7 +97,7 @@ func (r *Repository) newModel(p *plan, version int64) *Model {
 }
 
 // prepare has the backend complete the config, and checks the result.
-func (m *Model) prepare(ctx context.Context, p *plan) []config.Problem {
+func (m *Model) prepare(ctx context.Context, p *plan) []diagnostic.Problem {
 	err := guard(func() (err error) {
 		m.opened, err = p.backend.Open(ctx, backend.Spec{
 			Config: m.Config, Version: m.Version, Dir: p.dir, VersionDir: p.dirs[m.Version],
@@ -121,7 +122,7 @@ func (m *Model) prepare(ctx context.Context, p *plan) []config.Problem {
 }
 
 // place decides where the instances run.
-func (m *Model) place(p *plan) (problems []config.Problem) {
+func (m *Model) place(p *plan) (problems []diagnostic.Problem) {
 	device := m.repository.options.Device
 	hardware := config.Hardware{RequireGPU: device == "cuda", GPUs: func() (int, error) {
 		return 0, fmt.Errorf("the %s backend has no GPU support", p.backend.Info().Name)

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -38,7 +37,7 @@ func newRig(t *testing.T, pbtxt string, options Options, execute executor) *rig 
 	if err := prototext.Unmarshal([]byte(pbtxt), options.Config); err != nil {
 		t.Fatal(err)
 	}
-	config.FillDefaults(options.Config)
+	FillDefaults(options.Config)
 	r := &rig{Batcher: New(options), t: t, began: time.Now()}
 	if execute == nil {
 		execute = func(batch []*backend.Request) {

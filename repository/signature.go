@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/config"
 )
 
 // A signature checks tensors against a config. Its errors keep the phrases of Triton's, which
@@ -135,9 +135,9 @@ func (s *signature) checkInput(t *backend.Tensor, p *port) error {
 	if slices.ContainsFunc(t.Shape, func(dim int64) bool { return dim < 0 }) {
 		return invalid("All input dimensions should be specified for input '%s' for model '%s', got %s", t.Name, s.model, shapeText(t.Shape))
 	}
-	if !config.Fits(p.shape, t.Shape) {
+	if !backend.Fits(p.shape, t.Shape) {
 		hint := ""
-		if s.maxRows > 0 && config.Fits(p.shape[1:], t.Shape) {
+		if s.maxRows > 0 && backend.Fits(p.shape[1:], t.Shape) {
 			hint = ". The model batches, so the shape begins with the number of rows, even if that is 1"
 		}
 		return invalid("unexpected shape for input '%s' for model '%s'. Expected %s, got %s%s",
@@ -207,7 +207,7 @@ func (s *signature) checkOutputs(given []backend.Tensor, wanted []string) ([]bac
 				s.model, t.Name, t.Type, shapeText(t.Shape), err)
 		}
 		keep := s.open || slices.Contains(wanted, t.Name) // An open model picks its outputs itself.
-		reshaped := !s.open && s.outputs[at].reshaped && config.Fits(s.outputs[at].inner, t.Shape)
+		reshaped := !s.open && s.outputs[at].reshaped && backend.Fits(s.outputs[at].inner, t.Shape)
 		if reshaped {
 			t.Shape = reshape(t.Shape, s.outputs[at].inner, s.outputs[at].shape)
 		}

@@ -9,7 +9,6 @@ import (
 	"strconv"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/config"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -221,7 +220,7 @@ func (t *sequenceTensors) checkState(want *inference.ModelSequenceBatching_State
 	if t.batches {
 		dims = append([]int64{1}, dims...)
 	}
-	if got.Type != kind || !config.Fits(dims, got.Shape) {
+	if got.Type != kind || !backend.Fits(dims, got.Shape) {
 		return fmt.Errorf("model '%s' returned the state '%s' as %v %v, but its config says %v %v",
 			t.model, got.Name, got.Type, got.Shape, kind, dims)
 	}

@@ -2,13 +2,10 @@
 package config
 
 import (
-	"os"
-	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/internal/textfile"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -23,20 +20,10 @@ type File struct {
 	text    string
 }
 
-// ReadText returns a text file's content, decoded as its byte order mark says and with LF line ends.
-func ReadText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), err
-}
-
 // Read parses a config file. Mistakes in its grammar are returned as joined Problems, and with
 // them the rest of the file if it can be made out.
 func Read(path string) (*File, error) {
-	text, err := ReadText(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +34,7 @@ func Read(path string) (*File, error) {
 func FromJSON(text string) (*File, error) {
 	f := &File{Path: "the config parameter", Config: &inference.ModelConfig{}}
 	if err := protojson.Unmarshal([]byte(text), f.Config); err != nil {
-		return nil, Problem{Severity: Invalid, File: f.Path, Message: "expected a model config in JSON: " + err.Error()}
+		return nil, diagnostic.Problem{Severity: diagnostic.Invalid, File: f.Path, Message: "expected a model config in JSON: " + err.Error()}
 	}
 	return f, nil
 }

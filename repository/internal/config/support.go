@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/nerite-server/nerite/internal/diagnostic"
 )
 
 // Support returns what the written config asks for and Nerite does not do: a warning where only
 // speed is at stake, and otherwise a refusal. Whatever concerns ONNX Runtime alone is left to
 // that backend.
-func (f *File) Support(backendName string) []Problem {
+func (f *File) Support(backendName string) []diagnostic.Problem {
 	c := &checker{file: f, config: f.Config}
 	c.tensorSupport()
 	c.schedulingSupport()
@@ -36,13 +38,13 @@ const FirstResponseHistogram = "nv_inference_first_response_histogram_ms"
 
 func (c *checker) refuse(set bool, field, advice string) {
 	if set {
-		c.problems = append(c.problems, c.file.Problem(Unsupported, field, "is not supported: %s", advice))
+		c.problems = append(c.problems, c.file.Problem(diagnostic.Unsupported, field, "is not supported: %s", advice))
 	}
 }
 
 func (c *checker) warn(set bool, field, instead string) {
 	if set {
-		c.problems = append(c.problems, c.file.Problem(Warning, field, "has no effect: %s", instead))
+		c.problems = append(c.problems, c.file.Problem(diagnostic.Warning, field, "has no effect: %s", instead))
 	}
 }
 
@@ -107,9 +109,9 @@ func (c *checker) optimizationSupport(onnx bool) {
 }
 
 // MissingBackend explains why no backend runs the model. The field is backend, platform or empty.
-func (f *File) MissingBackend(field, name string, known []string) Problem {
+func (f *File) MissingBackend(field, name string, known []string) diagnostic.Problem {
 	if placeholder.MatchString(name) {
-		return f.Problem(Invalid, field, unfilled, name)
+		return f.Problem(diagnostic.Invalid, field, unfilled, name)
 	}
 	advice := "run it from a model.py with backend: \"python\", or export it to ONNX"
 	switch family, _, _ := strings.Cut(name, "_"); family {
@@ -122,12 +124,12 @@ func (f *File) MissingBackend(field, name string, known []string) Problem {
 	case "fil":
 		advice = "convert the trees with onnxmltools or skl2onnx, or load them in a model.py with backend: \"python\""
 	}
-	return f.Problem(Unsupported, field, "Nerite has no %q backend, only %s; %s", name, strings.Join(known, ", "), advice)
+	return f.Problem(diagnostic.Unsupported, field, "Nerite has no %q backend, only %s; %s", name, strings.Join(known, ", "), advice)
 }
 
 // Placeholders finds what a template left inside quotation marks, where the grammar allows it. Only
 // a parameter may hold one, since some models look for that.
-func (f *File) Placeholders() (problems []Problem) {
+func (f *File) Placeholders() (problems []diagnostic.Problem) {
 	var walk func(path string, message protoreflect.Message)
 	visit := func(path string, value protoreflect.Value) {
 		switch value := value.Interface().(type) {
@@ -138,10 +140,10 @@ func (f *File) Placeholders() (problems []Problem) {
 			switch {
 			case found == "" || path == "backend" || path == "platform": // MissingBackend names these.
 			case strings.HasPrefix(path, "parameters["):
-				problems = append(problems, f.Problem(Warning, strings.TrimSuffix(path, ".string_value"),
+				problems = append(problems, f.Problem(diagnostic.Warning, strings.TrimSuffix(path, ".string_value"),
 					"%s looks like an unfilled placeholder of a template; the model gets it as it is", found))
 			default:
-				problems = append(problems, f.Problem(Invalid, path, unfilled, found))
+				problems = append(problems, f.Problem(diagnostic.Invalid, path, unfilled, found))
 			}
 		}
 	}
@@ -162,6 +164,6 @@ func (f *File) Placeholders() (problems []Problem) {
 		}
 	}
 	walk("", f.Config.ProtoReflect())
-	slices.SortFunc(problems, func(a, b Problem) int { return cmp.Or(a.Line-b.Line, cmp.Compare(a.Field, b.Field)) })
+	slices.SortFunc(problems, func(a, b diagnostic.Problem) int { return cmp.Or(a.Line-b.Line, cmp.Compare(a.Field, b.Field)) })
 	return problems
 }

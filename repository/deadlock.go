@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
+	"github.com/nerite-server/nerite/batcher"
 )
 
 // callerKey finds, in a request's context, the *host of the instance that waits for it.

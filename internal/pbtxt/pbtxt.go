@@ -1,4 +1,5 @@
-package config
+// Package pbtxt writes a model config in the text format of config.pbtxt.
+package pbtxt
 
 import (
 	"regexp"

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
+	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/internal/stats"
 	"github.com/nerite-server/nerite/internal/tracing"
 )

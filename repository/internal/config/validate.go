@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -15,19 +16,19 @@ type checker struct {
 	file     *File
 	config   *inference.ModelConfig
 	partial  bool
-	problems []Problem
+	problems []diagnostic.Problem
 }
 
 // require records an invalid field unless ok holds.
 func (c *checker) require(ok bool, field, format string, args ...any) {
 	if !ok {
-		c.problems = append(c.problems, c.file.Problem(Invalid, field, format, args...))
+		c.problems = append(c.problems, c.file.Problem(diagnostic.Invalid, field, format, args...))
 	}
 }
 
 // Validate returns every mistake in a config that came from this file. With partial set, it
 // leaves alone what a backend could still complete.
-func (f *File) Validate(config *inference.ModelConfig, partial bool) []Problem {
+func (f *File) Validate(config *inference.ModelConfig, partial bool) []diagnostic.Problem {
 	c := &checker{file: f, config: config, partial: partial}
 	c.require(config.GetMaxBatchSize() >= 0, "max_batch_size",
 		"is %d; write 0 for a model without a batch dimension, or the largest batch", config.GetMaxBatchSize())

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
+	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/internal/tracing"
 )
 

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/pythonspec"
+	"github.com/nerite-server/nerite/internal/textfile"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -24,7 +25,7 @@ func mlserverVersions(dir string) (versions []mlserverVersion) {
 	}
 	folders, _ := subfolders(dir) // makePlan reports a folder that cannot be read.
 	for _, folder := range append(folders, "") {
-		text, err := config.ReadText(filepath.Join(dir, folder, pythonspec.MLServerFile))
+		text, err := textfile.Read(filepath.Join(dir, folder, pythonspec.MLServerFile))
 		if err != nil {
 			continue
 		}
@@ -64,7 +65,7 @@ func (p *plan) adoptMLServer() {
 	numbered := !slices.ContainsFunc(versions, func(v mlserverVersion) bool { return !isVersion(v.label) })
 	for i, v := range versions {
 		if i > 0 && v.label == versions[i-1].label {
-			p.report(config.Invalid, "", "%s and %s are both version %q; set parameters.version in one", versions[i-1].dir, v.dir, v.label)
+			p.report(diagnostic.Invalid, "", "%s and %s are both version %q; set parameters.version in one", versions[i-1].dir, v.dir, v.label)
 		}
 		number := int64(i + 1)
 		if numbered {

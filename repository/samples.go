@@ -11,9 +11,9 @@ import (
 	"sync"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/batcher"
-	"github.com/nerite-server/nerite/internal/config"
+	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/config"
 )
 
 // sample returns one row of a tensor that a config describes: zeros, or a file's bytes.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -100,7 +101,7 @@ func (c *checker) state(field string, state *inference.ModelSequenceBatching_Sta
 		field := field + ".initial_state"
 		c.require(initial.GetDataType() == state.GetDataType(), field+".data_type",
 			"is %v; write the state's own, %v", initial.GetDataType(), state.GetDataType())
-		c.require(Fits(state.GetDims(), initial.GetDims()), field+".dims",
+		c.require(backend.Fits(state.GetDims(), initial.GetDims()), field+".dims",
 			"is %v; write a shape that fits the state's %v", initial.GetDims(), state.GetDims())
 		c.require(initial.GetStateData() != nil, field, "has no data; add zero_data: true or data_file")
 		c.localFile(field+".data_file", initial.GetDataFile())
@@ -117,9 +118,4 @@ func StateShape(state *inference.ModelSequenceBatching_State) []int64 {
 		shape[i] = max(dim, 1)
 	}
 	return shape
-}
-
-// Fits reports whether a shape matches dims, in which -1 stands for any size.
-func Fits(dims, shape []int64) bool {
-	return slices.EqualFunc(dims, shape, func(dim, size int64) bool { return dim == -1 || dim == size })
 }

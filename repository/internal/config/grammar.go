@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/suggest"
 	"github.com/nerite-server/nerite/proto/inference"
 )
@@ -46,14 +47,14 @@ func parse(path, text string) (*File, error) {
 		}
 		m := f.locateMistake(err)
 		if found := hashPlaceholder.FindStringSubmatchIndex(f.text); found != nil && found[2] <= m.at && strings.Count(f.text[found[2]:m.at], "\n") <= 1 {
-			problems = append(problems, Problem{Severity: Invalid, File: path, Line: 1 + strings.Count(f.text[:found[2]], "\n"),
+			problems = append(problems, diagnostic.Problem{Severity: diagnostic.Invalid, File: path, Line: 1 + strings.Count(f.text[:found[2]], "\n"),
 				Message: fmt.Sprintf(unfilled, f.text[found[4]:found[5]])})
 			f.Garbled, filled = f.replace(found[2], found[3], standIn), found[2]
 			continue
 		}
 		advice, mended := f.mend(m)
 		if m.at != filled { // Or else it is the stand-in for a placeholder that does not fit.
-			problems = append(problems, Problem{Severity: Invalid, File: path, Line: m.line, Message: advice})
+			problems = append(problems, diagnostic.Problem{Severity: diagnostic.Invalid, File: path, Line: m.line, Message: advice})
 		}
 		if !mended {
 			break

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/batcher"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -16,16 +18,7 @@ func FillDefaults(config *inference.ModelConfig) {
 			Latest: &inference.ModelVersionPolicy_Latest{NumVersions: 1},
 		}}
 	}
-	size := config.GetMaxBatchSize()
-	if d := config.GetDynamicBatching(); d != nil && len(d.PreferredBatchSize) == 0 && size > 0 {
-		d.PreferredBatchSize = []int32{size}
-	}
-	if s := config.GetSequenceBatching(); s != nil {
-		s.MaxSequenceIdleMicroseconds = cmp.Or(s.MaxSequenceIdleMicroseconds, 1_000_000)
-		if oldest := s.GetOldest(); oldest != nil && len(oldest.PreferredBatchSize) == 0 && size > 0 {
-			oldest.PreferredBatchSize = []int32{size}
-		}
-	}
+	batcher.FillDefaults(config)
 }
 
 // Versions returns those of the available versions, in rising order, that the policy serves.
@@ -55,7 +48,7 @@ type Hardware struct {
 }
 
 // Place settles the name, kind, count and GPUs of each instance group, and returns the instances.
-func (f *File) Place(config *inference.ModelConfig, hardware Hardware) ([]backend.InstanceSpec, []Problem) {
+func (f *File) Place(config *inference.ModelConfig, hardware Hardware) ([]backend.InstanceSpec, []diagnostic.Problem) {
 	if config.GetEnsembleScheduling() != nil {
 		return []backend.InstanceSpec{{Name: config.GetName(), Kind: inference.ModelInstanceGroup_KIND_MODEL}}, nil
 	}
@@ -63,7 +56,7 @@ func (f *File) Place(config *inference.ModelConfig, hardware Hardware) ([]backen
 		config.InstanceGroup = []*inference.ModelInstanceGroup{{Name: config.GetName()}}
 	}
 	var specs []backend.InstanceSpec
-	var problems []Problem
+	var problems []diagnostic.Problem
 	for i, group := range config.InstanceGroup {
 		group.Name = cmp.Or(group.Name, fmt.Sprintf("%s_%d", config.GetName(), i))
 		problems = append(problems, f.chooseKind(fmt.Sprintf("instance_group[%d]", i), group, hardware)...)
@@ -84,7 +77,7 @@ func (f *File) Place(config *inference.ModelConfig, hardware Hardware) ([]backen
 	return specs, problems
 }
 
-func (f *File) chooseKind(field string, group *inference.ModelInstanceGroup, hardware Hardware) []Problem {
+func (f *File) chooseKind(field string, group *inference.ModelInstanceGroup, hardware Hardware) []diagnostic.Problem {
 	asked := group.Kind == inference.ModelInstanceGroup_KIND_GPU
 	if !asked && group.Kind != inference.ModelInstanceGroup_KIND_AUTO {
 		return nil
@@ -108,10 +101,10 @@ func (f *File) chooseKind(field string, group *inference.ModelInstanceGroup, har
 	group.Kind, group.Gpus = inference.ModelInstanceGroup_KIND_CPU, nil
 	switch {
 	case hardware.RequireGPU && (asked || hardware.RequireForAuto):
-		return []Problem{f.Problem(Unsupported, field+".kind", "--device=cuda needs a GPU, but %v; "+
+		return []diagnostic.Problem{f.Problem(diagnostic.Unsupported, field+".kind", "--device=cuda needs a GPU, but %v; "+
 			"use --device=auto or kind: KIND_CPU to run on the CPU", cause)}
 	case asked:
-		return []Problem{f.Problem(Warning, field+".kind", "KIND_GPU runs on the CPU, because %v", cause)}
+		return []diagnostic.Problem{f.Problem(diagnostic.Warning, field+".kind", "KIND_GPU runs on the CPU, because %v", cause)}
 	}
 	return nil
 }
