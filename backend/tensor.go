@@ -67,6 +67,16 @@ func NewTensor[T Element](name string, shape []int64, values []T) Tensor {
 	return Tensor{Name: name, Type: typeOf(zero), Shape: shape, Data: data}
 }
 
+// Zeros returns a tensor of zeros or of empty strings. The shape must be valid.
+func Zeros(name string, kind DataType, shape []int64) Tensor {
+	count, _ := Elements(shape)
+	size := kind.Size()
+	if kind == Bytes {
+		size = 4
+	}
+	return Tensor{Name: name, Type: kind, Shape: shape, Data: make([]byte, count*int64(size))}
+}
+
 // Values returns a tensor's elements as T, which must be of their size. The result is read-only
 // and lives as long as the tensor.
 func Values[T Element](t *Tensor) []T {
