@@ -14,8 +14,8 @@ import (
 	"github.com/nerite-server/nerite/server/internal/service"
 )
 
-// lendFrom is the size from which an output's bytes are lent to the transport instead of copied.
-const lendFrom = 8 << 10
+// zeroCopyFrom is the size from which an output's bytes go to the transport without a copy.
+const zeroCopyFrom = 8 << 10
 
 // encoded is a message that is ready for the wire.
 type encoded mem.BufferSlice
@@ -87,7 +87,7 @@ func encode(c *service.Call, response *backend.Response, stream bool) encoded {
 	for i := range response.Outputs {
 		size := len(response.Outputs[i].Data)
 		contents += 1 + protowire.SizeBytes(size)
-		if room += 48; size < lendFrom {
+		if room += 48; size < zeroCopyFrom {
 			room += size
 		}
 	}
@@ -106,10 +106,10 @@ func encode(c *service.Call, response *backend.Response, stream bool) encoded {
 	for i := range response.Outputs {
 		t := &response.Outputs[i]
 		b = protowire.AppendVarint(protowire.AppendTag(b, 6, protowire.BytesType), uint64(len(t.Data)))
-		if len(t.Data) < lendFrom {
+		if len(t.Data) < zeroCopyFrom {
 			b = append(b, t.Data...)
 		} else {
-			message, b = append(message, mem.SliceBuffer(b), lend(t)), b[len(b):]
+			message, b = append(message, mem.SliceBuffer(b), retain(t)), b[len(b):]
 		}
 	}
 	if len(b) > 0 || len(message) == 0 {
@@ -118,30 +118,31 @@ func encode(c *service.Call, response *backend.Response, stream bool) encoded {
 	return message
 }
 
-// A loan is a hold on a tensor's bytes, in the guise of the pool that gRPC returns them to.
-type loan struct {
+// A retained keeps a tensor's bytes alive while gRPC writes them. It implements mem.BufferPool,
+// because a call of Put is the only way in which gRPC says that it is done with them.
+type retained struct {
 	data    []byte
 	owner   *atomic.Pointer[backend.Buffer]
 	cleanup runtime.Cleanup
 }
 
-func lend(t *backend.Tensor) mem.Buffer {
+func retain(t *backend.Tensor) mem.Buffer {
 	if t.Buffer == nil {
 		return mem.SliceBuffer(t.Data)
 	}
 	t.Buffer.Retain()
-	l := &loan{data: t.Data, owner: new(atomic.Pointer[backend.Buffer])}
-	l.owner.Store(t.Buffer)
+	r := &retained{data: t.Data, owner: new(atomic.Pointer[backend.Buffer])}
+	r.owner.Store(t.Buffer)
 	// gRPC drops some messages without freeing them, such as those of a connection that breaks.
-	l.cleanup = runtime.AddCleanup(l, repay, l.owner)
-	return mem.NewBuffer(&l.data, l)
+	r.cleanup = runtime.AddCleanup(r, releaseOnce, r.owner)
+	return mem.NewBuffer(&r.data, r)
 }
 
-func repay(owner *atomic.Pointer[backend.Buffer]) { owner.Swap(nil).Release() }
+func releaseOnce(owner *atomic.Pointer[backend.Buffer]) { owner.Swap(nil).Release() }
 
-func (l *loan) Get(size int) *[]byte { return new(make([]byte, size)) }
+func (r *retained) Get(size int) *[]byte { return new(make([]byte, size)) }
 
-func (l *loan) Put(*[]byte) {
-	l.cleanup.Stop()
-	repay(l.owner)
+func (r *retained) Put(*[]byte) {
+	r.cleanup.Stop()
+	releaseOnce(r.owner)
 }

@@ -13,26 +13,26 @@ const (
 	maxReadyBytes    = 1 << 20
 )
 
-// A parcel is a message to send or, in its place, the error that ends the stream.
-type parcel struct {
+// An outgoing is a message to send or, in its place, the error that ends the stream.
+type outgoing struct {
 	message encoded
 	fatal   error
 }
 
 // A slot keeps the place of an ordinary model's answer.
 type slot struct {
-	parcel
+	outgoing
 	filled bool
 }
 
 // An outbox holds what a stream has yet to send. Answers with a slot leave in the order of their
 // slots, and others as they come.
 type outbox struct {
-	news chan struct{} // Tells the writer to look again.
+	changed chan struct{} // Tells the writer to look again.
 
 	mu     sync.Mutex // Guards the fields below.
 	room   sync.Cond
-	ready  []parcel
+	ready  []outgoing
 	bytes  int // Of the ready messages and of those being written.
 	slots  []*slot
 	open   int // Requests whose last message is not ready yet.
@@ -41,14 +41,14 @@ type outbox struct {
 }
 
 func newOutbox() *outbox {
-	o := &outbox{news: make(chan struct{}, 1)}
+	o := &outbox{changed: make(chan struct{}, 1)}
 	o.room.L = &o.mu
 	return o
 }
 
-func (o *outbox) tell() {
+func (o *outbox) notify() {
 	select {
-	case o.news <- struct{}{}:
+	case o.changed <- struct{}{}:
 	default:
 	}
 }
@@ -77,7 +77,7 @@ func (o *outbox) expect(ordered bool) (s *slot) {
 	return s
 }
 
-func (o *outbox) push(p parcel) {
+func (o *outbox) push(p outgoing) {
 	if o.closed {
 		mem.BufferSlice(p.message).Free()
 	} else if p.message != nil || p.fatal != nil {
@@ -87,7 +87,7 @@ func (o *outbox) push(p parcel) {
 }
 
 // put adds a message of a request without a slot. Unless it is the last, it waits for room.
-func (o *outbox) put(p parcel, last bool) {
+func (o *outbox) put(p outgoing, last bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for !last && o.full() {
@@ -96,19 +96,19 @@ func (o *outbox) put(p parcel, last bool) {
 	if o.push(p); last {
 		o.open--
 	}
-	o.tell()
+	o.notify()
 }
 
 // fill never waits.
-func (o *outbox) fill(s *slot, p parcel) {
+func (o *outbox) fill(s *slot, p outgoing) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	s.parcel, s.filled = p, true
+	s.outgoing, s.filled = p, true
 	for len(o.slots) > 0 && o.slots[0].filled {
-		o.push(o.slots[0].parcel)
+		o.push(o.slots[0].outgoing)
 		o.slots[0], o.slots = nil, o.slots[1:]
 		o.open--
-		o.tell()
+		o.notify()
 	}
 }
 
@@ -117,12 +117,12 @@ func (o *outbox) end() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.ended = true
-	o.tell()
+	o.notify()
 }
 
 // take swaps what was written for what is ready. It also says whether no answer is to come, and
 // whether no request is.
-func (o *outbox) take(written []parcel, bytes int) (ready []parcel, idle, ended bool) {
+func (o *outbox) take(written []outgoing, bytes int) (ready []outgoing, idle, ended bool) {
 	clear(written)
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -55,7 +55,7 @@ func (st *stream) read() {
 		}
 		if err != nil {
 			if a.Close(); !errors.Is(err, io.EOF) {
-				st.outbox.fill(st.outbox.expect(true), parcel{fatal: err})
+				st.outbox.fill(st.outbox.expect(true), outgoing{fatal: err})
 			}
 			return
 		}
@@ -71,27 +71,27 @@ func (st *stream) read() {
 }
 
 func (st *stream) write() error {
-	var parcels []parcel
+	var messages []outgoing
 	var linger <-chan time.Time
 	closing, bytes := st.server.closing, 0
 	for {
 		var idle, ended bool
-		parcels, idle, ended = st.outbox.take(parcels, bytes)
+		messages, idle, ended = st.outbox.take(messages, bytes)
 		bytes = 0
-		for i, p := range parcels {
+		for i, p := range messages {
 			bytes += mem.BufferSlice(p.message).Len()
 			err := p.fatal
 			if err == nil {
 				err = st.SendMsg(p.message)
 			}
 			if err != nil {
-				for _, unsent := range parcels[i+1:] {
+				for _, unsent := range messages[i+1:] {
 					mem.BufferSlice(unsent.message).Free()
 				}
 				return err
 			}
 		}
-		if len(parcels) > 0 {
+		if len(messages) > 0 {
 			continue
 		}
 		if idle && ended {
@@ -101,7 +101,7 @@ func (st *stream) write() error {
 			linger = time.After(lingerTime)
 		}
 		select {
-		case <-st.outbox.news:
+		case <-st.outbox.changed:
 		case <-closing:
 			closing = nil
 		case <-linger:
@@ -125,7 +125,7 @@ func (a *answer) Send(response backend.Response) {
 	if response.Final {
 		defer a.Close()
 	}
-	var p parcel
+	var p outgoing
 	if a.stream.ctx.Err() == nil {
 		response = a.Finish(response)
 		if response.Err != nil && a.stream.strict {
