@@ -4,7 +4,7 @@ TOOLS := $(DEPS)/bin
 DEV := $(DEPS)/dev
 UV := $(DEPS)/uv/bin/uv
 
-ONNXRUNTIME_VERSION := 1.31.1
+ONNXRUNTIME_VERSION := 1.32.0
 ONNXRUNTIME_cpu := onnxruntime
 ONNXRUNTIME_cuda := onnxruntime-gpu
 ONNXRUNTIME := $(DEPS)/onnxruntime-$(DEVICE)-$(ONNXRUNTIME_VERSION)
