@@ -18,6 +18,7 @@ import (
 	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/repository/internal/config"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // A Finding is what Check has to say of one model.
@@ -70,20 +71,7 @@ func Check(ctx context.Context, options Options, path string) ([]*Finding, error
 }
 
 // IsModel tells the folder of one model from a repository.
-func IsModel(dir string) bool {
-	folders, _ := subfolders(dir) // Whoever reads the folder reports that it cannot be read.
-	var hasVersion, hasModel bool
-	for _, name := range folders {
-		if inner := filepath.Join(dir, name); isVersion(name) && !exists(filepath.Join(inner, configFile)) {
-			hasVersion = true
-		} else {
-			hasModel = hasModel || holdsModel(inner)
-		}
-	}
-	settings := mlserverVersions(dir)
-	oneName := len(settings) > 1 && !slices.ContainsFunc(settings, func(v mlserverVersion) bool { return v.name == "" || v.name != settings[0].name })
-	return oneName || hasVersion && exists(filepath.Join(dir, configFile)) || !hasModel && holdsModel(dir)
-}
+func IsModel(dir string) bool { return folder.IsModel(dir) }
 
 type checker struct {
 	*Repository
@@ -94,13 +82,9 @@ type checker struct {
 }
 
 func (c *checker) all(ctx context.Context) (findings []*Finding, err error) {
-	folders, err := subfolders(string(c.root))
+	dirs, err := folder.Models(string(c.root))
 	named := map[string]string{}
-	for _, folder := range folders {
-		dir := filepath.Join(string(c.root), folder)
-		if !holdsModel(dir) {
-			continue
-		}
+	for _, dir := range dirs {
 		finding := c.folder(ctx, dir)
 		if other := named[finding.Name]; other != "" {
 			finding.Problems = append(finding.Problems, diagnostic.Problem{Severity: diagnostic.Invalid, File: dir,
@@ -109,7 +93,7 @@ func (c *checker) all(ctx context.Context) (findings []*Finding, err error) {
 		named[finding.Name], findings = dir, append(findings, finding)
 	}
 	if err == nil && len(findings) == 0 {
-		err = fmt.Errorf("%s holds no model; expected folders such as NAME/1/model.onnx or NAME/%s", c.root, configFile)
+		err = fmt.Errorf("%s holds no model; expected folders such as NAME/1/model.onnx or NAME/%s", c.root, folder.ConfigFile)
 	}
 	return findings, err
 }
@@ -117,20 +101,10 @@ func (c *checker) all(ctx context.Context) (findings []*Finding, err error) {
 // file judges a config without its folder. A backend is shown no files, so only what it says of
 // the config's fields counts.
 func (c *checker) file(ctx context.Context, path string) *Finding {
-	p := &plan{name: filepath.Base(path), dir: os.DevNull, dirs: map[int64]string{1: os.DevNull}}
-	var err error
-	p.file, err = config.Read(path)
-	if p.problems = (&config.File{}).Explain(err); p.file == nil {
-		return newFinding(p, path)
-	}
-	p.config = proto.CloneOf(p.file.Config)
-	p.judgeConfig(c.options.Backends)
-	if p.backend == nil && p.config.Backend+p.config.Platform == "" {
-		p.problems = append(p.problems, p.file.Support("onnxruntime")...) // It supports the most.
-	}
-	if p.name = cmp.Or(p.config.Name, p.name); p.backend != nil && !p.file.Garbled {
+	p := folder.ReadConfig(path, c.options.Backends)
+	if p.Backend != nil && !p.File.Garbled {
 		_, problems := c.version(ctx, p, 1)
-		p.problems = append(p.problems, slices.DeleteFunc(problems, func(problem diagnostic.Problem) bool {
+		p.Problems = append(p.Problems, slices.DeleteFunc(problems, func(problem diagnostic.Problem) bool {
 			return problem.File == "" || strings.HasSuffix(problem.Field, ".label_filename")
 		})...)
 	}
@@ -142,16 +116,16 @@ func (c *checker) folder(ctx context.Context, dir string) *Finding {
 		return finding
 	}
 	c.done[dir] = nil
-	p := c.options.makePlan(modelName(dir), dir, "")
+	p := folder.Read(folder.ModelName(dir), dir, "", c.options.rules())
 	configs := map[int64]*inference.ModelConfig{}
-	if p.backend != nil && !p.file.Garbled {
-		if p.dirs[1] == dir && p.labels == nil {
-			p.report(diagnostic.Warning, "", "has no version folder, so Triton would refuse it; add an empty 1/ to suit both")
+	if p.Backend != nil && !p.File.Garbled {
+		if p.Dirs[1] == dir && !p.IsMLServer() {
+			p.Report(diagnostic.Warning, "", "has no version folder, so Triton would refuse it; add an empty 1/ to suit both")
 		}
-		for _, version := range p.versions {
+		for _, version := range p.Versions {
 			completed, problems := c.version(ctx, p, version)
 			configs[version], configs[backend.Latest] = completed, completed
-			p.problems = append(p.problems, problems...)
+			p.Problems = append(p.Problems, problems...)
 		}
 	}
 	finding := newFinding(p, dir)
@@ -162,9 +136,9 @@ func (c *checker) folder(ctx context.Context, dir string) *Finding {
 	return finding
 }
 
-func newFinding(p *plan, path string) *Finding {
-	f := &Finding{Name: p.name, Path: path}
-	for _, problem := range p.problems {
+func newFinding(p *folder.Contents, path string) *Finding {
+	f := &Finding{Name: p.Name, Path: path}
+	for _, problem := range p.Problems {
 		if problem.File = cmp.Or(problem.File, path); !slices.Contains(f.Problems, problem) {
 			f.Problems = append(f.Problems, problem)
 		}
@@ -175,27 +149,27 @@ func newFinding(p *plan, path string) *Finding {
 
 // version takes one version as far as a load does before it starts instances. It returns the
 // config if that is complete.
-func (c *checker) version(ctx context.Context, p *plan, version int64) (*inference.ModelConfig, []diagnostic.Problem) {
+func (c *checker) version(ctx context.Context, p *folder.Contents, version int64) (*inference.ModelConfig, []diagnostic.Problem) {
 	host := &checkHost{checker: c, ctx: ctx, plan: p}
 	log, logged := observer.New(zap.WarnLevel)
 	m, hosted := c.newModel(p, version), *p
-	m.files, m.log, hosted.backend = &files{dir: p.dir}, zap.New(log), hostedBackend{p.backend, host}
+	m.files, m.log, hosted.Backend = &files{dir: p.Dir}, zap.New(log), hostedBackend{p.Backend, host}
 	problems := m.prepare(ctx, &hosted)
 	problems = append(problems, host.problems...)
 	for _, entry := range logged.All() {
-		problems = append(problems, p.file.Warning(entry.Message))
+		problems = append(problems, p.File.Warning(entry.Message))
 	}
 	if m.opened == nil {
 		return nil, append(problems, c.placeUnopened(p)...)
 	}
 	defer m.opened.Close()
 	unfinished, ok := m.opened.(Unfinished)
-	complete := c.root != "" && (!ok || !unfinished.Unfinished()) || p.config.GetEnsembleScheduling() != nil
+	complete := c.root != "" && (!ok || !unfinished.Unfinished()) || p.Config.GetEnsembleScheduling() != nil
 	if !complete {
-		strict := p.file.Validate(m.Config, false) // The plan has those that stand in any case.
+		strict := p.File.Validate(m.Config, false) // The plan has those that stand in any case.
 		problems = slices.DeleteFunc(problems, func(each diagnostic.Problem) bool { return slices.Contains(strict, each) })
 	}
-	if diagnostic.Refusal(slices.Concat(p.problems, problems)) != nil {
+	if diagnostic.Refusal(slices.Concat(p.Problems, problems)) != nil {
 		return nil, append(problems, c.placeUnopened(p)...)
 	}
 	if problems = append(problems, m.place(p)...); !complete {
@@ -205,22 +179,22 @@ func (c *checker) version(ctx context.Context, p *plan, version int64) (*inferen
 }
 
 // placeUnopened says what becomes of GPU instances where there is no backend to ask.
-func (c *checker) placeUnopened(p *plan) []diagnostic.Problem {
-	groups := proto.CloneOf(p.config)
+func (c *checker) placeUnopened(p *folder.Contents) []diagnostic.Problem {
+	groups := proto.CloneOf(p.Config)
 	for _, group := range groups.InstanceGroup {
 		group.Count = 1 // It may be absurd.
 	}
-	_, problems := p.file.Place(groups, config.Hardware{GPUs: gpu.Count})
+	_, problems := p.File.Place(groups, config.Hardware{GPUs: gpu.Count})
 	return problems
 }
 
 // checkSamples reads the files of warm-up samples and initial states.
-func (m *Model) checkSamples(p *plan) []diagnostic.Problem {
+func (m *Model) checkSamples(p *folder.Contents) []diagnostic.Problem {
 	_, err := m.initialState()
-	problems := p.file.Explain(err)
+	problems := p.File.Explain(err)
 	for i, sample := range m.Config.GetModelWarmup() {
 		if _, err := m.warmupInputs(sample); err != nil {
-			problems = append(problems, p.file.Problem(diagnostic.Invalid, fmt.Sprintf("model_warmup[%d]", i), "%v", err))
+			problems = append(problems, p.File.Problem(diagnostic.Invalid, fmt.Sprintf("model_warmup[%d]", i), "%v", err))
 		}
 	}
 	return problems

@@ -12,6 +12,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 type hostedBackend struct {
@@ -28,7 +29,7 @@ func (b hostedBackend) Open(ctx context.Context, spec backend.Spec) (backend.Mod
 type checkHost struct {
 	*checker
 	ctx      context.Context
-	plan     *plan
+	plan     *folder.Contents
 	problems []diagnostic.Problem
 }
 
@@ -38,16 +39,16 @@ func (h *checkHost) Config(name string, version int64) (*inference.ModelConfig, 
 		return nil, nil
 	}
 	dir, err := h.root.Fetch(h.ctx, name)
-	if err = cmp.Or(checkName(name), err); err != nil {
+	if err = cmp.Or(folder.CheckName(name), err); err != nil {
 		return nil, fmt.Errorf("%w; add that model or correct model_name", err)
 	}
 	step := h.folder(h.ctx, dir)
 	if step == nil {
-		return nil, fmt.Errorf("circular dependency: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.name)
+		return nil, fmt.Errorf("circular dependency: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.Name)
 	}
 	if step.versions == nil {
-		at := slices.IndexFunc(h.plan.config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })
-		h.problems = append(h.problems, h.plan.file.Problem(step.Worst(), fmt.Sprintf("ensemble_scheduling.step[%d].model_name", at),
+		at := slices.IndexFunc(h.plan.Config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })
+		h.problems = append(h.problems, h.plan.File.Problem(step.Worst(), fmt.Sprintf("ensemble_scheduling.step[%d].model_name", at),
 			"the model '%s' cannot load; mend that one first", name))
 		return nil, nil
 	}

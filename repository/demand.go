@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // errNothingToTry is for a name without a folder, or with the very files that failed to load.
@@ -48,5 +49,5 @@ func (r *Repository) failedUnchanged(ctx context.Context, found listing, name st
 		return false
 	}
 	dir, err := found.fetch(ctx, name)
-	return err == nil && takeFingerprint(dir).equal(tried)
+	return err == nil && folder.TakeFingerprint(dir).Equal(tried)
 }

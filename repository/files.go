@@ -2,18 +2,18 @@ package repository
 
 import (
 	"context"
-	"crypto/sha256"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // files is the folder that a model is loaded from.
 type files struct {
 	dir        string
-	print      fingerprint
+	print      folder.Fingerprint
 	overridden bool
 	// temporary is set if the folder was written for an override. Its last holder removes it.
 	temporary string
@@ -34,9 +34,9 @@ func (p *pass) files(ctx context.Context, name string, override backend.Override
 		f.release()
 		return nil, err
 	}
-	f.print = takeFingerprint(f.dir)
+	f.print = folder.TakeFingerprint(f.dir)
 	if f.overridden {
-		f.print.shared = sha256.Sum256(append(f.print.shared[:], override.Config...))
+		f.print = f.print.With(override.Config)
 	}
 	return f, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // A pass loads some models and whatever they depend on, each at most once.
@@ -33,7 +34,7 @@ func (r *Repository) Load(ctx context.Context, name string, override backend.Ove
 }
 
 func (r *Repository) load(ctx context.Context, name string, override backend.Override, nested bool) error {
-	if err := cmp.Or(r.checkControl(), checkName(name)); err != nil {
+	if err := cmp.Or(r.checkControl(), folder.CheckName(name)); err != nil {
 		return err
 	}
 	found, err := r.list(ctx)
@@ -85,14 +86,14 @@ func (p *pass) load(ctx context.Context, name string, override backend.Override,
 	if err != nil && len(p.found[name]) == 0 && (why != requested || p.started.Load()) {
 		return fmt.Errorf("failed to load '%s': %w", name, err)
 	}
-	var plan *plan
+	var plan *folder.Contents
 	if err == nil {
-		plan = p.options.makePlan(name, files.dir, override.Config)
-		err = diagnostic.Refusal(plan.problems)
+		plan = folder.Read(name, files.dir, override.Config, p.options.rules())
+		err = diagnostic.Refusal(plan.Problems)
 	}
 	// Dependencies load before the name is locked, so that two loads never wait for each other.
 	if err == nil {
-		err = p.loadAll(ctx, plan.dependencies(), needed, append(slices.Clip(chain), name))
+		err = p.loadAll(ctx, plan.Steps(), needed, append(slices.Clip(chain), name))
 	}
 	once, _ := p.done.LoadOrStore(name, sync.OnceValue(func() error { return p.apply(ctx, name, plan, files, err) }))
 	result := once.(func() error)()
@@ -116,7 +117,7 @@ func (r *Repository) overridden(name string) bool {
 }
 
 // apply brings the served versions in line with the plan, unless there is an error already.
-func (p *pass) apply(ctx context.Context, name string, plan *plan, files *files, err error) error {
+func (p *pass) apply(ctx context.Context, name string, plan *folder.Contents, files *files, err error) error {
 	e := p.entry(name)
 	select {
 	case e.busy <- struct{}{}:
@@ -141,16 +142,16 @@ func (p *pass) apply(ctx context.Context, name string, plan *plan, files *files,
 	}
 	e.loading, e.failure = nil, err
 	if files != nil {
-		e.print, e.needs = files.print, plan.dependencies()
+		e.print, e.needs = files.print, plan.Steps()
 	}
 	if err == nil {
 		e.override = files.overridden
 		p.swap(e, models)
 		return nil
 	}
-	if len(e.served) == 0 && plan != nil && len(plan.versions) > 0 {
+	if len(e.served) == 0 && plan != nil && len(plan.Versions) > 0 {
 		clear(e.gone)
-		for _, version := range plan.versions {
+		for _, version := range plan.Versions {
 			e.gone[version] = err.Error()
 		}
 	}
@@ -159,18 +160,18 @@ func (p *pass) apply(ctx context.Context, name string, plan *plan, files *files,
 }
 
 // openVersions returns all of the plan's versions, ready to serve, or none.
-func (p *pass) openVersions(ctx context.Context, e *entry, plan *plan, files *files) ([]*Model, error) {
-	models := make([]*Model, len(plan.versions))
+func (p *pass) openVersions(ctx context.Context, e *entry, plan *folder.Contents, files *files) ([]*Model, error) {
+	models := make([]*Model, len(plan.Versions))
 	before := map[int64]*Model{}
 	p.mu.Lock()
 	for _, m := range e.served {
 		before[m.Version] = m
 	}
-	for i, version := range plan.versions {
+	for i, version := range plan.Versions {
 		// An ensemble is cheap, and has to be checked again against steps that may have changed.
-		if old := before[version]; old != nil && files.print.keeps(old.files.print, version) &&
-			(plan.labels == nil || files.print.equal(old.files.print)) &&
-			old.batcher.Health() == nil && len(plan.dependencies()) == 0 {
+		if old := before[version]; old != nil && files.print.Keeps(old.files.print, version) &&
+			(!plan.IsMLServer() || files.print.Equal(old.files.print)) &&
+			old.batcher.Health() == nil && len(plan.Steps()) == 0 {
 			models[i] = old
 		} else {
 			e.loading = append(e.loading, version)
@@ -185,12 +186,12 @@ func (p *pass) openVersions(ctx context.Context, e *entry, plan *plan, files *fi
 		p.loadSlots <- struct{}{}
 		defer func() { <-p.loadSlots }()
 	}
-	warn(p.log.With(zap.String("model", plan.name)), plan.problems)
+	warn(p.log.With(zap.String("model", plan.Name)), plan.Problems)
 
 	errs := make([]error, len(models))
 	fresh := map[int]bool{}
 	var all sync.WaitGroup
-	for i, version := range plan.versions {
+	for i, version := range plan.Versions {
 		if models[i] != nil {
 			continue
 		}

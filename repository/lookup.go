@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // Acquire borrows a model, which stays loaded until its Release. An empty version is the
@@ -15,7 +16,7 @@ import (
 func (r *Repository) Acquire(ctx context.Context, name string, version string, sequence backend.Sequence) (*Model, error) {
 	for { // A model may be unloaded again before it is borrowed.
 		m, absent, err := r.borrow(name, version, sequence)
-		if !absent || !r.options.OnDemand || checkName(name) != nil {
+		if !absent || !r.options.OnDemand || folder.CheckName(name) != nil {
 			return m, err
 		}
 		switch err := r.demand(ctx, name); {

@@ -22,6 +22,7 @@ import (
 	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/repository/internal/config"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // finalizeTime bounds an instance's clean-up.
@@ -55,7 +56,7 @@ type Model struct {
 }
 
 // open loads one version. Its statistics go on from those of the model that it replaces, if any.
-func (r *Repository) open(ctx context.Context, p *plan, version int64, files *files, replaced *Model) (*Model, error) {
+func (r *Repository) open(ctx context.Context, p *folder.Contents, version int64, files *files, replaced *Model) (*Model, error) {
 	start := time.Now()
 	m := r.newModel(p, version)
 	m.files = files
@@ -67,7 +68,7 @@ func (r *Repository) open(ctx context.Context, p *plan, version int64, files *fi
 	warn(m.log, problems)
 	err := diagnostic.Refusal(problems)
 	if err == nil {
-		err = diagnostic.Refusal(p.file.Explain(m.start(ctx)))
+		err = diagnostic.Refusal(p.File.Explain(m.start(ctx)))
 	}
 	if err != nil {
 		m.close()
@@ -88,31 +89,31 @@ func (r *Repository) open(ctx context.Context, p *plan, version int64, files *fi
 	return m, nil
 }
 
-func (r *Repository) newModel(p *plan, version int64) *Model {
+func (r *Repository) newModel(p *folder.Contents, version int64) *Model {
 	return &Model{
-		Name: p.name, Version: version, VersionName: p.versionName(version), Config: proto.CloneOf(p.config),
-		repository: r, dependencies: p.dependencies(),
-		log: r.log.With(zap.String("model", p.name), zap.Int64("version", version)),
+		Name: p.Name, Version: version, VersionName: p.VersionName(version), Config: proto.CloneOf(p.Config),
+		repository: r, dependencies: p.Steps(),
+		log: r.log.With(zap.String("model", p.Name), zap.Int64("version", version)),
 	}
 }
 
 // prepare has the backend complete the config, and checks the result.
-func (m *Model) prepare(ctx context.Context, p *plan) []diagnostic.Problem {
+func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Problem {
 	err := guard(func() (err error) {
-		m.opened, err = p.backend.Open(ctx, backend.Spec{
-			Config: m.Config, Version: m.Version, Dir: p.dir, VersionDir: p.dirs[m.Version],
+		m.opened, err = p.Backend.Open(ctx, backend.Spec{
+			Config: m.Config, Version: m.Version, Dir: p.Dir, VersionDir: p.Dirs[m.Version],
 			Complete: !m.repository.options.Strict, Log: m.log, Host: &host{model: m, instance: noInstance},
 		})
 		return err
 	})
 	if err != nil {
 		m.opened = nil
-		return p.file.Explain(err)
+		return p.File.Explain(err)
 	}
-	problems := p.file.Validate(m.Config, false)
+	problems := p.File.Validate(m.Config, false)
 	m.sizeOpen = batcher.LeavesSizeOpen(m.Config)
 	config.FillDefaults(m.Config)
-	labels, unread := p.readLabels()
+	labels, unread := p.ReadLabels()
 	m.labels, problems = labels, append(problems, unread...)
 	m.signature = newSignature(m.Config)
 	if unchecked, ok := m.opened.(backend.Unchecked); ok && unchecked.Unchecked() {
@@ -122,10 +123,10 @@ func (m *Model) prepare(ctx context.Context, p *plan) []diagnostic.Problem {
 }
 
 // place decides where the instances run.
-func (m *Model) place(p *plan) (problems []diagnostic.Problem) {
+func (m *Model) place(p *folder.Contents) (problems []diagnostic.Problem) {
 	device := m.repository.options.Device
 	hardware := config.Hardware{RequireGPU: device == "cuda", GPUs: func() (int, error) {
-		return 0, fmt.Errorf("the %s backend has no GPU support", p.backend.Info().Name)
+		return 0, fmt.Errorf("the %s backend has no GPU support", p.Backend.Info().Name)
 	}}
 	if accelerated, ok := m.opened.(backend.Accelerated); ok {
 		hardware.GPUs, hardware.RequireForAuto = accelerated.GPUs, true
@@ -136,7 +137,7 @@ func (m *Model) place(p *plan) (problems []diagnostic.Problem) {
 	if parallel, ok := m.opened.(backend.Parallel); ok {
 		hardware.CPUInstances = parallel.DefaultInstances()
 	}
-	m.specs, problems = p.file.Place(m.Config, hardware)
+	m.specs, problems = p.File.Place(m.Config, hardware)
 	return problems
 }
 

@@ -1,11 +1,12 @@
 package repository
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // settleTime is how long files must stay unchanged before they are taken to be whole.
@@ -19,22 +20,18 @@ type poller struct {
 
 func (r *Repository) newPoller() *poller { return &poller{Repository: r} }
 
-func (f fingerprint) equal(other fingerprint) bool {
-	return f.shared == other.shared && maps.Equal(f.versions, other.versions)
-}
-
 // changes returns the fingerprints that differ from what was last tried. That of a model whose
 // folder is gone is zero. A source that cannot be read changes nothing.
-func (p *poller) changes() (listing, map[string]fingerprint) {
+func (p *poller) changes() (listing, map[string]folder.Fingerprint) {
 	found, err := p.list(p.alive)
 	if err != nil {
 		p.complain(err)
 		return nil, nil
 	}
-	tried := map[string]fingerprint{}
+	tried := map[string]folder.Fingerprint{}
 	if !p.selective() {
 		for name := range found {
-			tried[name] = fingerprint{}
+			tried[name] = folder.Fingerprint{}
 		}
 	}
 	p.mu.RLock()
@@ -45,13 +42,13 @@ func (p *poller) changes() (listing, map[string]fingerprint) {
 	}
 	p.mu.RUnlock()
 
-	changed := map[string]fingerprint{}
+	changed := map[string]folder.Fingerprint{}
 	for name, before := range tried {
 		if len(found[name]) == 0 {
-			changed[name] = fingerprint{}
+			changed[name] = folder.Fingerprint{}
 		} else if dir, err := found.fetch(p.alive, name); err != nil {
 			p.complain(err)
-		} else if now := takeFingerprint(dir); !now.equal(before) {
+		} else if now := folder.TakeFingerprint(dir); !now.Equal(before) {
 			changed[name] = now
 		}
 	}
@@ -73,7 +70,7 @@ func (p *poller) poll() {
 	found, second := p.changes()
 	var names []string
 	for name, print := range second {
-		if earlier, ok := first[name]; !ok || !earlier.equal(print) {
+		if earlier, ok := first[name]; !ok || !earlier.Equal(print) {
 			continue
 		}
 		if len(found[name]) > 0 {

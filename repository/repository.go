@@ -19,6 +19,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/internal/tracing"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // Options configures a Repository. Only the first five fields are required.
@@ -52,6 +53,10 @@ type Options struct {
 	Admission bool
 }
 
+func (o *Options) rules() folder.Rules {
+	return folder.Rules{Backends: o.Backends, ConfigName: o.ConfigName, Strict: o.Strict}
+}
+
 // A Repository is safe for concurrent use.
 type Repository struct {
 	options    Options
@@ -82,8 +87,8 @@ type entry struct {
 	gone     map[int64]string // Why each of these versions is not served.
 	failure  error            // Of the latest load.
 	cause    cause
-	print    fingerprint // Of the files that were last tried.
-	needs    []string    // The models that those files depend on.
+	print    folder.Fingerprint // Of the files that were last tried.
+	needs    []string           // The models that those files depend on.
 	override bool
 }
 

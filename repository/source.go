@@ -1,16 +1,12 @@
 package repository
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // A Source is a place that holds model folders. Its methods may be called concurrently.
@@ -30,68 +26,19 @@ func (f Folder) String() string { return string(f) }
 
 // List leaves out the folders that hold nothing of a model.
 func (f Folder) List(context.Context) ([]string, error) {
-	names, err := subfolders(string(f))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := os.Stat(filepath.Join(string(f), configFile)); err == nil && slices.ContainsFunc(names, isVersion) {
+	if folder.HasConfigAndVersion(string(f)) {
 		return nil, fmt.Errorf("it is the folder of one model; name the folder above it, %s", filepath.Dir(string(f)))
 	}
-	var models []string
-	for _, name := range names {
-		if dir := filepath.Join(string(f), name); holdsModel(dir) {
-			models = append(models, modelName(dir))
-		}
-	}
-	return models, nil
-}
-
-// Fetch copies nothing.
-func (f Folder) Fetch(_ context.Context, name string) (string, error) {
-	if dir := filepath.Join(string(f), name); exists(dir) && modelName(dir) == name {
-		return dir, nil
-	}
-	folders, err := subfolders(string(f))
-	for _, folder := range folders {
-		if dir := filepath.Join(string(f), folder); modelName(dir) == name {
-			return dir, nil
-		}
-	}
-	return "", cmp.Or(err, fmt.Errorf("%s has no model named %q", f, name))
-}
-
-// subfolders follows symbolic links, and skips what is hidden or left by tools.
-func subfolders(dir string) ([]string, error) {
-	entries, err := os.ReadDir(dir)
-	var names []string
-	for _, entry := range entries {
-		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil && info.IsDir() && !isLitter(entry.Name()) {
-			names = append(names, entry.Name())
-		}
+	names, err := folder.Models(string(f))
+	for i, dir := range names {
+		names[i] = folder.ModelName(dir)
 	}
 	return names, err
 }
 
-func holdsModel(dir string) bool {
-	entries, err := os.ReadDir(dir)
-	return err != nil || len(mlserverVersions(dir)) > 0 || slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
-		name := strings.ToLower(entry.Name())
-		return isVersion(name) || strings.HasPrefix(name, configFile) ||
-			slices.Contains([]string{"configs", "model.onnx", "model.py"}, name)
-	})
-}
-
-// isLitter recognises what editors, interpreters, archivers and downloads leave behind.
-func isLitter(name string) bool {
-	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "#") || strings.HasSuffix(name, "~") ||
-		slices.Contains([]string{"__pycache__", "__MACOSX", "lost+found", "Thumbs.db", "desktop.ini", "4913"}, name)
-}
-
-func checkName(name string) error {
-	if !filepath.IsLocal(name) || strings.ContainsAny(name, "/\\\x00") || isLitter(name) || !utf8.ValidString(name) {
-		return backend.Errorf(backend.InvalidArgument, "%q is not a model name: expected the name of one visible folder", name)
-	}
-	return nil
+// Fetch copies nothing.
+func (f Folder) Fetch(_ context.Context, name string) (string, error) {
+	return folder.Find(string(f), name)
 }
 
 // A listing gives the sources that hold each name.
@@ -105,7 +52,7 @@ func (r *Repository) list(ctx context.Context) (listing, error) {
 			return nil, fmt.Errorf("cannot read the model repository %v: %w", source, err)
 		}
 		for _, name := range names {
-			if checkName(name) == nil {
+			if folder.CheckName(name) == nil {
 				found[name] = append(found[name], source)
 			}
 		}

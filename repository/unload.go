@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
 // swap serves these models in place of the entry's, and drains the rest. The lock is held.
@@ -82,7 +83,7 @@ func (r *Repository) unload(ctx context.Context, name string, dependents bool, c
 		for _, m := range e.served {
 			steps = append(steps, m.dependencies...)
 		}
-		e.cause, e.failure, e.override, e.print = unwanted, nil, false, fingerprint{}
+		e.cause, e.failure, e.override, e.print = unwanted, nil, false, folder.Fingerprint{}
 		r.swap(e, nil)
 	}
 	r.mu.Unlock()

@@ -1,28 +1,31 @@
-package repository
+package folder
 
 import (
 	"crypto/sha256"
 	"fmt"
 	"hash"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// clockTick is how far apart two writes may be and still get the same modification time.
+// clockTick is how far apart two writes may be and still get the same time stamp.
 const clockTick = 20 * time.Millisecond
 
-// A fingerprint changes when a model's files do.
-type fingerprint struct {
-	shared   [sha256.Size]byte // All but the version folders.
+// A Fingerprint changes when a model's files do. The zero value is that of no folder.
+type Fingerprint struct {
+	shared   [sha256.Size]byte // Covers all but the version folders.
 	versions map[int64][sha256.Size]byte
 }
 
-// takeFingerprint waits until a later write could not go unnoticed.
-func takeFingerprint(dir string) fingerprint {
-	result := fingerprint{versions: map[int64][sha256.Size]byte{}}
+// TakeFingerprint waits until a later write could not go unnoticed.
+func TakeFingerprint(dir string) Fingerprint {
+	result := Fingerprint{versions: map[int64][sha256.Size]byte{}}
 	w := walker{}
 	shared := sha256.New()
 	fmt.Fprintln(shared, dir)
@@ -44,8 +47,19 @@ func takeFingerprint(dir string) fingerprint {
 	return result
 }
 
-// keeps reports whether a version's files are the same as before.
-func (f fingerprint) keeps(before fingerprint, version int64) bool {
+// With returns the fingerprint of the same files under another config.
+func (f Fingerprint) With(config string) Fingerprint {
+	f.shared = sha256.Sum256(append(f.shared[:], config...))
+	return f
+}
+
+// Equal reports whether all files are the same.
+func (f Fingerprint) Equal(other Fingerprint) bool {
+	return f.shared == other.shared && maps.Equal(f.versions, other.versions)
+}
+
+// Keeps reports whether a version's files are the same as before.
+func (f Fingerprint) Keeps(before Fingerprint, version int64) bool {
 	return f.versions != nil && f.shared == before.shared && f.versions[version] == before.versions[version]
 }
 
@@ -61,9 +75,12 @@ func (w *walker) add(sum hash.Hash, path string, above []os.FileInfo) {
 	switch {
 	case err != nil:
 	case !info.IsDir():
-		fmt.Fprintln(sum, path, info.Size(), info.ModTime().UnixNano(), info.Mode())
-		if info.ModTime().After(w.newest) {
-			w.newest = info.ModTime()
+		// cp -p, rsync, tar and image builds set the modification time, but not the inode or the change time.
+		var stat unix.Stat_t
+		_ = unix.Stat(path, &stat) // A file that has just gone gets another fingerprint next time.
+		fmt.Fprintln(sum, path, info.Size(), info.ModTime().UnixNano(), stat.Ino, stat.Ctim.Nano())
+		if changed := time.Unix(stat.Ctim.Unix()); changed.After(w.newest) {
+			w.newest = changed
 		}
 	case !isEnvironment(path) && !slices.ContainsFunc(above, func(a os.FileInfo) bool { return os.SameFile(a, info) }):
 		entries, _ := os.ReadDir(path)
@@ -76,9 +93,4 @@ func (w *walker) add(sum hash.Hash, path string, above []os.FileInfo) {
 // isEnvironment recognises a Python environment, which has too many files to watch.
 func isEnvironment(dir string) bool {
 	return exists(filepath.Join(dir, "pyvenv.cfg")) || exists(filepath.Join(dir, "conda-meta"))
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -1,4 +1,4 @@
-package repository
+package folder
 
 import (
 	"cmp"
@@ -8,10 +8,11 @@ import (
 	"strconv"
 
 	"github.com/nerite-server/nerite/internal/diagnostic"
-	"github.com/nerite-server/nerite/internal/pythonspec"
 	"github.com/nerite-server/nerite/internal/textfile"
 	"github.com/nerite-server/nerite/proto/inference"
 )
+
+const mlserverFile = "model-settings.json"
 
 // An mlserverVersion is a folder with MLServer's settings. The Python backend reads those in
 // full and reports their mistakes; the repository only needs the name and the version.
@@ -20,12 +21,12 @@ type mlserverVersion struct{ dir, name, label string }
 // mlserverVersions returns the versions in a model's folder, from the lowest. A folder with a
 // config.pbtxt has none.
 func mlserverVersions(dir string) (versions []mlserverVersion) {
-	if exists(filepath.Join(dir, configFile)) {
+	if exists(filepath.Join(dir, ConfigFile)) {
 		return nil
 	}
-	folders, _ := subfolders(dir) // makePlan reports a folder that cannot be read.
+	folders, _ := subfolders(dir) // Read reports a folder that cannot be read.
 	for _, folder := range append(folders, "") {
-		text, err := textfile.Read(filepath.Join(dir, folder, pythonspec.MLServerFile))
+		text, err := textfile.Read(filepath.Join(dir, folder, mlserverFile))
 		if err != nil {
 			continue
 		}
@@ -45,32 +46,32 @@ func mlserverVersions(dir string) (versions []mlserverVersion) {
 	return versions
 }
 
-// modelName returns the name under which a folder is served.
-func modelName(dir string) string {
-	if versions := mlserverVersions(dir); len(versions) > 0 && checkName(versions[len(versions)-1].name) == nil {
+// ModelName returns the name under which a folder is served.
+func ModelName(dir string) string {
+	if versions := mlserverVersions(dir); len(versions) > 0 && CheckName(versions[len(versions)-1].name) == nil {
 		return versions[len(versions)-1].name
 	}
 	return filepath.Base(dir)
 }
 
 // adoptMLServer hands a folder in MLServer's format to the Python backend, with every version.
-func (p *plan) adoptMLServer() {
-	c, versions := p.config, mlserverVersions(p.dir)
-	if c.Backend != "" || c.Platform != "" || len(versions) == 0 {
+func (c *Contents) adoptMLServer() {
+	cfg, versions := c.Config, mlserverVersions(c.Dir)
+	if cfg.Backend != "" || cfg.Platform != "" || len(versions) == 0 {
 		return
 	}
-	c.Backend, c.DefaultModelFilename = "python", pythonspec.MLServerFile
-	c.VersionPolicy = &inference.ModelVersionPolicy{PolicyChoice: &inference.ModelVersionPolicy_All_{All: &inference.ModelVersionPolicy_All{}}}
-	p.versions, p.labels = nil, map[int64]string{}
+	cfg.Backend, cfg.DefaultModelFilename = "python", mlserverFile
+	cfg.VersionPolicy = &inference.ModelVersionPolicy{PolicyChoice: &inference.ModelVersionPolicy_All_{All: &inference.ModelVersionPolicy_All{}}}
+	c.Versions, c.versionNames = nil, map[int64]string{}
 	numbered := !slices.ContainsFunc(versions, func(v mlserverVersion) bool { return !isVersion(v.label) })
 	for i, v := range versions {
 		if i > 0 && v.label == versions[i-1].label {
-			p.report(diagnostic.Invalid, "", "%s and %s are both version %q; set parameters.version in one", versions[i-1].dir, v.dir, v.label)
+			c.Report(diagnostic.Invalid, "", "%s and %s are both version %q; set parameters.version in one", versions[i-1].dir, v.dir, v.label)
 		}
 		number := int64(i + 1)
 		if numbered {
 			number, _ = strconv.ParseInt(v.label, 10, 64)
 		}
-		p.versions, p.dirs[number], p.labels[number] = append(p.versions, number), v.dir, v.label
+		c.Versions, c.Dirs[number], c.versionNames[number] = append(c.Versions, number), v.dir, v.label
 	}
 }

@@ -1,4 +1,4 @@
-package repository
+package folder
 
 import (
 	"fmt"
@@ -10,17 +10,17 @@ import (
 	"github.com/nerite-server/nerite/internal/textfile"
 )
 
-// readLabels returns the lines of each output's label file, by the output's name.
-func (p *plan) readLabels() (labels map[string][]string, problems []diagnostic.Problem) {
+// ReadLabels returns the lines of each output's label file, by the output's name.
+func (c *Contents) ReadLabels() (labels map[string][]string, problems []diagnostic.Problem) {
 	labels = map[string][]string{}
-	for i, output := range p.config.GetOutput() {
+	for i, output := range c.Config.GetOutput() {
 		file := output.GetLabelFilename()
 		if !filepath.IsLocal(file) {
 			continue
 		}
 		var err error
-		if labels[output.GetName()], err = readLines(filepath.Join(p.dir, file)); err != nil {
-			problems = append(problems, p.file.Problem(diagnostic.Invalid, fmt.Sprintf("output[%d].label_filename", i),
+		if labels[output.GetName()], err = readLines(filepath.Join(c.Dir, file)); err != nil {
+			problems = append(problems, c.File.Problem(diagnostic.Invalid, fmt.Sprintf("output[%d].label_filename", i),
 				"%v; expected a UTF-8 file beside the config, with one label a line", err))
 		}
 	}
