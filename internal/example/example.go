@@ -3,8 +3,8 @@ package example
 
 import (
 	"slices"
+	"strings"
 
-	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -30,22 +30,30 @@ func Request(config *inference.ModelConfig, maxElements int64) (Body, bool) {
 		if input.GetOptional() {
 			continue
 		}
-		kind, shape := backend.DataType(input.GetDataType()), []int64{}
+		shape, count := []int64{}, int64(1)
 		if config.GetMaxBatchSize() > 0 {
 			shape = append(shape, 1)
 		}
 		for _, dim := range input.GetDims() {
-			shape = append(shape, max(dim, 1))
+			if dim < 0 {
+				dim = 1
+			}
+			if dim > maxElements { // Checking each factor keeps the product from overflowing.
+				return Body{}, false
+			}
+			shape, count = append(shape, dim), min(count*dim, maxElements+1)
 		}
-		count, ok := backend.Elements(shape)
-		if maxElements -= count; !ok || maxElements < 0 {
+		if maxElements -= count; maxElements < 0 {
 			return Body{}, false
 		}
-		var element any = 1
-		if special, ok := map[backend.DataType]any{backend.Bool: true, backend.Bytes: "hello world"}[kind]; ok {
-			element = special
+		kind, element := strings.TrimPrefix(input.GetDataType().String(), "TYPE_"), any(1)
+		switch kind {
+		case "BOOL":
+			element = true
+		case "STRING":
+			kind, element = "BYTES", "hello world"
 		}
-		body.Inputs = append(body.Inputs, Tensor{input.GetName(), kind.String(), shape, slices.Repeat([]any{element}, int(count))})
+		body.Inputs = append(body.Inputs, Tensor{input.GetName(), kind, shape, slices.Repeat([]any{element}, int(count))})
 	}
 	if sequences := config.GetSequenceBatching(); sequences != nil {
 		body.Parameters = map[string]any{"sequence_id": 1, "sequence_start": true, "sequence_end": true}
