@@ -173,3 +173,25 @@ func TestGPUConfigFollowsTheHardware(t *testing.T) {
 		}
 	}
 }
+
+func TestOverrideIsReadAsLooselyAsTritonReadsIt(t *testing.T) {
+	want, err := readString(t, `input { name: "x" data_type: TYPE_FP32 dims: 9007199254740993 optional: true reshape { shape: [2, 3] } }
+		instance_group { kind: KIND_CPU } version_policy { specific { versions: 2 } }
+		model_warmup { inputs { key: "x" value { data_type: TYPE_FP32 dims: 4 } } } parameters { key: "dims" value { string_value: "true" } }`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := FromJSON(`{"input": {"name": "x", "data_type": "type_fp32", "dims": 9007199254740993, "optional": "true", "reshape": {"shape": [[2], 3]}},
+		"instanceGroup": {"kind": "2"}, "version_policy": {"specific": {"versions": "2"}}, "output": null,
+		"model_warmup": {"inputs": {"x": {"data_type": 11, "dims": 4}}}, "parameters": {"dims": {"string_value": "true"}}}`)
+	if err != nil || !proto.Equal(got.Config, want.Config) {
+		t.Errorf("got %v, %v; want %v", got, err, want.Config)
+	}
+	for text, mention := range map[string]string{
+		`{"input": {"dimz": 1}}`: "dimz", `{"input": {"dims": "two"}}`: "two", `{"max_batch_size": [1]}`: "[", `{"input": `: "EOF",
+	} {
+		if _, err := FromJSON(text); err == nil || !strings.Contains(err.Error(), mention) {
+			t.Errorf("%s: got %v, want an error with %q", text, err, mention)
+		}
+	}
+}

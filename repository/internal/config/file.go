@@ -2,6 +2,9 @@
 package config
 
 import (
+	"encoding/json"
+	"strings"
+
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/nerite-server/nerite/internal/diagnostic"
@@ -33,7 +36,12 @@ func Read(path string) (*File, error) {
 // FromJSON parses the config that came with a load request.
 func FromJSON(text string) (*File, error) {
 	f := &File{Path: "the config parameter", Config: &inference.ModelConfig{}}
-	if err := protojson.Unmarshal([]byte(text), f.Config); err != nil {
+	data := []byte(strings.TrimPrefix(text, "\uFEFF"))
+	err := protojson.Unmarshal(data, f.Config)
+	if err != nil && json.Valid(data) { // Only now, so that an error of syntax keeps its place in the text.
+		err = protojson.Unmarshal(relax(data, f.Config.ProtoReflect().Descriptor()), f.Config)
+	}
+	if err != nil {
 		return nil, diagnostic.Problem{Severity: diagnostic.Invalid, File: f.Path, Message: "expected a model config in JSON: " + err.Error()}
 	}
 	return f, nil
