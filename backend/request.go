@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// Parameters holds values of type bool, int64, uint64, float64 or string.
+// Parameters holds values of type bool, int64, uint64, float64 or string. Those that an MLServer
+// runtime gets or returns may also be JSON.
 type Parameters map[string]any
+
+// JSON is the text of an object or a list. HTTP nests it, and gRPC sends it as a string.
+type JSON string
 
 // A Request asks one model for an inference. A model may change only its Compute times.
 type Request struct {

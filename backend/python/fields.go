@@ -88,9 +88,12 @@ func (p parameters) appendTo(b []byte) []byte {
 	b = append(b, '{')
 	for key, value := range p {
 		b = append(append(b, marshal(key)...), ':')
-		if number, ok := value.(float64); ok {
-			b = append(b, formatFloat(number)...)
-		} else {
+		switch value := value.(type) {
+		case float64:
+			b = append(b, formatFloat(value)...)
+		case backend.JSON:
+			b = append(b, value...)
+		default:
 			b = append(b, marshal(value)...)
 		}
 		b = append(b, ',')
@@ -122,6 +125,8 @@ func (p *parameters) UnmarshalJSON(text []byte) error {
 		case bool, string:
 		case json.Number:
 			(*p)[key], err = parseNumber(value)
+		case map[string]any, []any:
+			(*p)[key] = backend.JSON(marshal(value))
 		default:
 			err = errors.New("expected a bool, a number or a string")
 		}

@@ -59,6 +59,17 @@ class Mirror(mlserver.MLModel):
         return True
 
 
+class Echo(mlserver.MLModel):
+    """Returns its first input, decoded and encoded again, and its nested parameter."""
+
+    async def predict(self, payload):
+        x = NumpyRequestCodec.decode_request(payload)
+        response = NumpyRequestCodec.encode_response(self.name, x * np.float32([1, 1, np.inf]))
+        options = payload.parameters.options
+        response.parameters = Parameters(options=options, kind=type(options).__name__)
+        return response
+
+
 class Batched(mlserver.MLModel):
     """Adds the number of rows in the batch to each."""
 

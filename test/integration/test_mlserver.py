@@ -54,6 +54,7 @@ def models():
         },
         "shouter": runtime("Shouter"),
         "mirror": runtime("Mirror"),
+        "echo": runtime("Echo"),
         "batched": runtime("Batched", max_batch_size=3, max_batch_time=60),
         "versioned": version("v1") | version("v2"),
     }
@@ -170,6 +171,54 @@ def test_runtime_sees_the_same_tensors_and_parameters(server, mlserver, both):
     assert both("mirror", tensors)["parameters"]["type_of"] == "text"
     assert server.infer("mirror", inputs) == mlserver.infer("mirror", inputs)
     assert server.metric("mirrored_sum", model_name="mirror") >= 6
+
+
+@pytest.mark.parametrize(
+    ("datatype", "shape", "data"),
+    [
+        ("FP32", [3], [0.1, None, 2]),
+        ("FP64", [2, 2], [[1.5, 2], [None, 4]]),
+        ("INT64", [2], [1, None]),
+        ("INT64", [2], [1.0, 2.0]),
+        ("INT32", [1], 7),
+        ("FP32", [-1], [1.5, 2.5]),
+        ("BYTES", [5], "héllo"),
+        ("BYTES", [-1], ["a", "b"]),
+        ("BYTES", [3], ["a", None, 3]),
+        ("BYTES", [1], [{"role": "user", "parts": [1, None]}]),
+        ("BYTES", [1], {"a": 1}),
+    ],
+)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_runtime_sees_the_data_as_the_client_wrote_it(both, datatype, shape, data, order):
+    parameters = {"columns": ["a", "b"], "scale": {"by": 2.0}}
+    fields = {"name": "x", "datatype": datatype, "shape": shape, "parameters": parameters}
+    (output,) = both("mirror", [dict(order((fields | {"data": data}).items()))])["outputs"]
+    assert repr(data) in output["data"][0]
+    assert output["parameters"] == parameters
+
+
+def test_null_stands_for_nan_both_ways_and_parameters_nest(both):
+    x = {
+        "name": "x",
+        "datatype": "FP32",
+        "shape": [1, 3],
+        "data": [1.5, None, 1],
+        "parameters": None,
+    }
+    options = {"stop": ["a", 1, 2.5, None], "deep": {"é": True}}
+    parameters = {"options": options, "content_type": None, "headers": None}
+    answer = both("echo", [x], parameters=parameters, outputs=None)
+    assert answer["outputs"][0]["data"] == [1.5, None, None]
+    assert answer["parameters"] == {"options": options, "kind": "dict"}
+
+
+def test_nan_as_python_writes_it_is_a_number(server):
+    x = {"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [2, np.nan, 0]}
+    body = json.dumps({"inputs": [x], "parameters": {"options": [np.nan]}})
+    answer = server.post("/v2/models/echo/infer", data=body).json()
+    assert answer["outputs"][0]["data"] == [2, None, None]
+    assert answer["parameters"]["options"] == [None]
 
 
 @pytest.mark.parametrize(("path", "label"), [("", "v2"), ("/versions/v1", "v1")])

@@ -48,12 +48,17 @@ type header struct{ key, value string }
 type Gate struct {
 	tokens     *Tokens
 	restricted map[string]header
+	// subject is what Triton's refusal calls a restricted area.
+	subject string
 }
 
 // NewGate takes tokens, or nil, and restrictions written AREA[,AREA]:KEY=VALUE. The prefix goes
 // before each key.
 func NewGate(tokens *Tokens, restrictions []string, prefix string) (*Gate, error) {
-	g := &Gate{tokens: tokens, restricted: map[string]header{}}
+	g := &Gate{tokens: tokens, restricted: map[string]header{}, subject: "API"}
+	if prefix != "" { // Only gRPC has one.
+		g.subject = "protocol"
+	}
 	for _, text := range restrictions {
 		names, pair, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
@@ -95,7 +100,7 @@ func (g *Gate) Check(area Area, header func(key string) string) error {
 		}
 	}
 	if want, ok := g.restricted[area.Name]; ok && subtle.ConstantTimeCompare([]byte(header(want.key)), []byte(want.value)) != 1 {
-		return backend.Errorf(backend.PermissionDenied, "This API is restricted, expecting header '%s'", want.key)
+		return backend.Errorf(backend.PermissionDenied, "This %s is restricted, expecting header '%s'", g.subject, want.key)
 	}
 	return nil
 }

@@ -162,7 +162,9 @@ func (s *Server) bind(ctx context.Context, r *request) error {
 	}
 	if s.endpoint.Forward != nil {
 		headers, _ := metadata.FromIncomingContext(ctx)
-		s.endpoint.ForwardHeaders(&r.Call, headers)
+		if err := s.endpoint.ForwardHeaders(&r.Call, headers); err != nil {
+			return err
+		}
 	}
 	return s.endpoint.Bind(ctx, &r.Call, headerOf(ctx))
 }

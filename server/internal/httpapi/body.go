@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
@@ -24,7 +25,7 @@ func invalid(format string, args ...any) error {
 // readBody returns the decompressed body, and the buffer that holds it. The byte at index aligned
 // lies on a 64-byte boundary.
 func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]byte, *backend.Buffer, error) {
-	limit, tooLarge := a.Limits.RequestBytes, a.Limits.TooLarge
+	limit, tooLarge := a.Limits.RequestBytes, func() error { return a.tooLarge(r) }
 	if r.ContentLength > limit {
 		return nil, nil, tooLarge()
 	}
@@ -35,7 +36,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding != "" && encoding != "identity" {
 		inflated, err := decompress(reader, encoding)
 		if err != nil {
-			return nil, nil, a.bodyError(err)
+			return nil, nil, a.bodyError(r, err)
 		}
 		defer inflated.Close()
 		reader, limit, tooLarge = inflated, a.Limits.DecompressedBytes, a.Limits.TooLargeInflated
@@ -53,7 +54,7 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 			return buffer.Bytes()[padding:filled], buffer, nil
 		case err != nil:
 			buffer.Release()
-			return nil, nil, a.bodyError(err)
+			return nil, nil, a.bodyError(r, err)
 		case filled == len(buffer.Bytes()):
 			most := limit
 			if reader == r.Body {
@@ -79,9 +80,23 @@ func decompress(body io.Reader, encoding string) (io.ReadCloser, error) {
 	return zlib.NewReader(buffered)
 }
 
-func (a *api) bodyError(err error) error {
+// tooLarge refuses a body in Triton's phrases, which differ for JSON and for binary data.
+func (a *api) tooLarge(r *http.Request) error {
+	limit, size := a.Limits.RequestBytes, strconv.FormatInt(r.ContentLength, 10)
+	if r.ContentLength < 0 {
+		size = "more than " + strconv.FormatInt(limit, 10)
+	}
+	phrase := "request JSON size of " + size + " bytes exceeds the maximum allowed input size"
+	if r.Header.Get(headerLength) != "" {
+		phrase = "the request has a byte_size (" + size + " bytes) that exceeds the maximum allowed value"
+	}
+	return backend.Errorf(backend.TooLarge, "%s of %d bytes. Use --http-max-input-size to increase the limit. It is the same as --max-request-bytes=%[2]d",
+		phrase, limit)
+}
+
+func (a *api) bodyError(r *http.Request, err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return a.Limits.TooLarge()
+		return a.tooLarge(r)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return a.Limits.TooSlow()

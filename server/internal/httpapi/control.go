@@ -57,22 +57,29 @@ func (a *api) serverMetadata(w http.ResponseWriter, r *http.Request) error {
 	return writeMessage(w, out, err)
 }
 
-// Triton answers 400, and not 503, for what is not ready.
-func writeReady(w http.ResponseWriter, ready bool, err error) error {
-	if err == nil && !ready {
+// writeHealth answers Triton's clients by the status, which is 400 and not 503 for false, and
+// KServe's by the body.
+func writeHealth(w http.ResponseWriter, healthy bool, body map[string]any, err error) error {
+	if err == nil && !healthy {
+		w.Header()["Content-Type"] = jsonType
 		w.WriteHeader(http.StatusBadRequest)
 	}
-	return err
+	return writeJSON(w, body, err)
+}
+
+func (a *api) serverLive(w http.ResponseWriter, r *http.Request) error {
+	out, err := a.ServerLive(r.Context(), nil)
+	return writeHealth(w, out.GetLive(), map[string]any{"live": out.GetLive()}, err)
 }
 
 func (a *api) serverReady(w http.ResponseWriter, r *http.Request) error {
 	out, err := a.ServerReady(r.Context(), nil)
-	return writeReady(w, out.GetReady(), err)
+	return writeHealth(w, out.GetReady(), map[string]any{"ready": out.GetReady()}, err)
 }
 
 func (a *api) modelReady(w http.ResponseWriter, r *http.Request) error {
 	out, err := a.ModelReady(r.Context(), &pb.ModelReadyRequest{Name: r.PathValue("model"), Version: r.PathValue("version")})
-	return writeReady(w, out.GetReady(), err)
+	return writeHealth(w, out.GetReady(), map[string]any{"name": r.PathValue("model"), "ready": out.GetReady()}, err)
 }
 
 func (a *api) modelMetadata(w http.ResponseWriter, r *http.Request) error {
@@ -91,11 +98,15 @@ func (a *api) statistics(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *api) index(w http.ResponseWriter, r *http.Request) error {
-	var in struct{ Ready bool }
+	var in struct{ Ready any }
 	if err := a.readJSON(w, r, &in); err != nil {
 		return err
 	}
-	index, err := a.Repository.Index(r.Context(), in.Ready)
+	ready, isBool := in.Ready.(bool)
+	if !isBool && in.Ready != nil {
+		return invalid("Invalid value for 'ready': expected a boolean")
+	}
+	index, err := a.Repository.Index(r.Context(), ready)
 	return writeJSON(w, index, err)
 }
 
@@ -108,6 +119,8 @@ func (a *api) repositoryParameters(w http.ResponseWriter, r *http.Request) (map[
 	for key, value := range in.Parameters {
 		parameter := &pb.ModelRepositoryParameter{} // The service refuses one of any other type.
 		switch value := value.(type) {
+		case nil: // Generated clients write what they leave out like this.
+			continue
 		case bool:
 			parameter.ParameterChoice = &pb.ModelRepositoryParameter_BoolParam{BoolParam: value}
 		case string:

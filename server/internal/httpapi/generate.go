@@ -69,8 +69,10 @@ func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
 			case !more && only != nil:
 				a.reply(w, r, only, nil)
 				return nil
-			case !more || only != nil:
-				return invalid("generate expects model to produce exactly 1 response, and '%s' did not; use generate_stream", r.PathValue("model"))
+			case !more:
+				return invalid("generate expects model to produce exactly 1 response, and '%s' produced none", r.PathValue("model"))
+			case only != nil:
+				return invalid("generate expects model to produce exactly 1 response, and '%s' produced more; use generate_stream", r.PathValue("model"))
 			}
 			only = e.json
 		case <-ctx.Done():

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"sync"
@@ -38,7 +39,9 @@ func (a *api) infer(w http.ResponseWriter, r *http.Request) error {
 
 func (a *api) bind(r *http.Request, c *service.Call) error {
 	if a.Forward != nil {
-		a.ForwardHeaders(c, r.Header)
+		if err := a.ForwardHeaders(c, r.Header); err != nil {
+			return err
+		}
 	}
 	return a.Bind(r.Context(), c, r.Header.Get)
 }
@@ -64,7 +67,15 @@ func (a *api) decodeInfer(w http.ResponseWriter, r *http.Request, c *service.Cal
 	case length > len(body):
 		return invalid("inference header size should be in range (0, %d), got: %d", len(body), length)
 	}
-	return v2json.DecodeInfer(c, body[:length], body[length:], owner, &a.Limits)
+	var config *inference.ModelConfig
+	var absent error
+	err = v2json.DecodeInfer(c, body[:length], body[length:], owner, &a.Limits, func() bool {
+		if config == nil && absent == nil {
+			config, absent = a.configOf(r)
+		}
+		return v2json.IsMLServer(config)
+	})
+	return cmp.Or(absent, err)
 }
 
 func (a *api) configOf(r *http.Request) (*inference.ModelConfig, error) {
@@ -79,7 +90,7 @@ func (a *api) decodeRaw(r *http.Request, c *service.Call, body []byte, owner *ba
 		return err
 	}
 	if len(config.GetInput()) != 1 {
-		return invalid("Raw request must only have 1 input to be deduced, but model '%s' has %d", c.Model, len(config.GetInput()))
+		return invalid("Raw request must only have 1 input (found 1) to be deduced but got %d inputs in '%s' model configuration", len(config.GetInput()), c.Model)
 	}
 	input := config.GetInput()[0]
 	t := backend.Tensor{Name: input.GetName(), Type: backend.DataType(input.GetDataType()), Data: body, Buffer: owner}
@@ -96,8 +107,16 @@ func (a *api) decodeRaw(r *http.Request, c *service.Call, body []byte, owner *ba
 		}
 	}
 	var fits bool
-	if t.Shape, fits = v2json.ShapeFor(input.GetDims(), config.GetMaxBatchSize() > 0, int64(count)); !fits || variable > 1 {
+	switch t.Shape, fits = v2json.ShapeFor(input.GetDims(), int64(count)); {
+	case t.Type == backend.Bytes && (!fits || variable > 1):
+		return invalid("For BYTE datatype raw input '%s', the model must have input shape [1], but its dims are %v", t.Name, input.GetDims())
+	case variable > 1:
+		return invalid("The shape of the raw input '%s' can not be deduced because there are more than one variable-sized dimension in %v",
+			t.Name, input.GetDims())
+	case !fits:
 		return invalid("The shape of the raw input '%s' can not be deduced from %d bytes of %v and the dims %v", t.Name, len(body), t.Type, input.GetDims())
+	case config.GetMaxBatchSize() > 0:
+		t.Shape = append([]int64{1}, t.Shape...)
 	}
 	t.Buffer.Retain()
 	c.Inputs, c.BinaryOutput = []backend.Tensor{t}, true

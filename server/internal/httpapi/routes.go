@@ -52,7 +52,7 @@ func (a *api) routes() []Route {
 	routes := []Route{
 		{get, "/v2", auth.Metadata, a.serverMetadata},
 		{get, "/v2/{$}", auth.Metadata, a.serverMetadata},
-		{get, "/v2/health/live", auth.Health, func(http.ResponseWriter, *http.Request) error { return nil }},
+		{get, "/v2/health/live", auth.Health, a.serverLive},
 		{get, "/v2/health/ready", auth.Health, a.serverReady},
 		{get, "/v2/models/stats", auth.Statistics, a.statistics},
 		{post, "/v2/repository/index", auth.Index, a.index},

@@ -35,14 +35,14 @@ var (
 	narrowing  = strings.NewReplacer("/versions/{version}", "", "/region/{region}", "")
 	operations = map[string]operation{
 		"/v2":                                  {"The server's name, version and extensions", "", "ServerMetadataResponse"},
-		"/v2/health/live":                      {"200 as long as the server answers", "", ""},
-		"/v2/health/ready":                     {"200 if the server is ready, and else 400", "", ""},
+		"/v2/health/live":                      {"200 as long as the server answers", "", "Live"},
+		"/v2/health/ready":                     {"200 if the server is ready, and else 400", "", "Ready"},
 		"/v2/models/stats":                     {"Statistics of every model", "", "ModelStatisticsResponse"},
 		"/v2/repository/index":                 {"The state of every model", "IndexRequest", "Index"},
 		"/v2/repository/models/{model}/load":   {"Load or reload a model", "RepositoryRequest", ""},
 		"/v2/repository/models/{model}/unload": {"Unload a model", "RepositoryRequest", ""},
 		"/v2/models/{model}":                   {"A model's versions and tensors", "", "ModelMetadataResponse"},
-		"/v2/models/{model}/ready":             {"200 if the model is ready, and else 400", "", ""},
+		"/v2/models/{model}/ready":             {"200 if the model is ready, and else 400", "", "Ready"},
 		"/v2/models/{model}/config":            {"A model's completed config", "", "ModelConfig"},
 		"/v2/models/{model}/stats":             {"A model's statistics", "", "ModelStatisticsResponse"},
 		"/v2/models/{model}/infer":             {"Run a model", "InferRequest", "InferResponse"},

@@ -59,6 +59,8 @@ func sharedSchemas() object {
 		"InferResponse":    response(object{"outputs": tensors}),
 		"GenerateRequest":  record(object{"id": text, "parameters": object{"type": "object"}}),
 		"GenerateResponse": response(object{}),
+		"Live":             record(object{"live": boolean}, "live"),
+		"Ready":            record(object{"name": text, "ready": boolean}, "ready"),
 		"IndexRequest":     record(object{"ready": boolean}),
 		"Index":            list(record(object{"name": text, "version": text, "state": text, "reason": text}, "name")),
 		"RepositoryRequest": record(object{"parameters": object{"type": "object",

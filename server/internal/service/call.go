@@ -111,7 +111,7 @@ func (c *Call) takeParameters() error {
 			expected = "a whole number of microseconds"
 		default:
 			if strings.HasPrefix(key, "triton_") {
-				return invalid("parameter keys starting with 'triton_' are reserved, and %q is not one that is known", key)
+				return invalid("parameter keys starting with 'triton_' are reserved for Triton usage, and %q is not one that is known", key)
 			}
 			continue
 		}

@@ -23,7 +23,7 @@ func classify(t *backend.Tensor, count uint64, batched bool, labels []string) (b
 	}
 	order, score := scores(t)
 	if order == nil {
-		return *t, invalid("classification is not available for output '%s', which is %v; expected a numeric type", t.Name, t.Type)
+		return *t, invalid("class result not available for output due to unsupported type '%v'; expected a numeric type for '%s'", t.Type, t.Name)
 	}
 	classes := len(t.Data) / t.Type.Size() / max(rows, 1)
 	best := int(min(count, uint64(classes)))

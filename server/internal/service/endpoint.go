@@ -22,13 +22,21 @@ type Endpoint struct {
 
 // ForwardHeaders turns the matching headers into parameters of the call, under lower-case names.
 // Credentials for the server stay behind.
-func (e *Endpoint) ForwardHeaders(c *Call, headers map[string][]string) {
+func (e *Endpoint) ForwardHeaders(c *Call, headers map[string][]string) error {
 	for key, values := range headers {
-		if key = strings.ToLower(key); e.Forward.MatchString(key) && !e.Gate.IsCredential(key) {
-			c.SetParameter(key, ValidText(strings.Join(values, ", ")))
+		if key = strings.ToLower(key); !e.Forward.MatchString(key) || e.Gate.IsCredential(key) {
+			continue
 		}
+		if reservedHeader.MatchString(key) {
+			return invalid("Header '%s' is reserved for Triton usage and cannot be forwarded; it matches the pattern %q", key, e.Forward)
+		}
+		c.SetParameter(key, ValidText(strings.Join(values, ", ")))
 	}
+	return nil
 }
+
+// reservedHeader matches the parameters that are meant for the server and cannot be text, as a header is.
+var reservedHeader = regexp.MustCompile(`^(sequence_start|sequence_end|priority|timeout|binary_data_output|triton_.*)$`)
 
 // LogAccess writes a line of the access log.
 func (s *Service) LogAccess(protocol, peer, target, model, status string, start time.Time) {

@@ -1,6 +1,8 @@
 package service
 
 import (
+	"fmt"
+	"math"
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
@@ -23,7 +25,7 @@ func (l *Limits) TooLargeInflated() error {
 }
 
 func tooLarge(flag string, limit int64) error {
-	return backend.Errorf(backend.TooLarge, "the request's body exceeds the maximum allowed input size, %s=%d", flag, limit)
+	return backend.Errorf(backend.TooLarge, "the request's body exceeds the maximum allowed input size of %d bytes, which is %s=%[1]d", limit, flag)
 }
 
 // TooSlow is the refusal of a request that is past BodyTime.
@@ -41,10 +43,20 @@ func (l *Limits) CheckShape(name string, shape []int64) error {
 			return invalid("All input dimensions should be specified for input '%s', got %v; expected sizes from 0", name, shape)
 		}
 	}
-	if count, ok := backend.Elements(shape); !ok || count > l.Elements {
-		return backend.Errorf(backend.TooLarge, "input '%s' of shape %v has more elements than --max-tensor-elements=%d", name, shape, l.Elements)
+	count, ok := backend.Elements(shape)
+	if ok && count <= l.Elements {
+		return nil
 	}
-	return nil
+	product, overflow := 1.0, ""
+	for _, dim := range shape {
+		product *= float64(dim)
+	}
+	if product >= math.MaxInt64 {
+		overflow = fmt.Sprintf("the shape causes total element count to exceed maximum size of %d: ", math.MaxInt64)
+	} else if !ok {
+		overflow = fmt.Sprintf("byte size overflow for input '%s': ", name)
+	}
+	return backend.Errorf(backend.TooLarge, "%sinput '%s' of shape %v has more elements than --max-tensor-elements=%d", overflow, name, shape, l.Elements)
 }
 
 // CheckTensors refuses a request with too many inputs or outputs.

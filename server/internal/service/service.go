@@ -4,6 +4,7 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -96,6 +97,9 @@ func (s *Service) ModelStatistics(ctx context.Context, in *pb.ModelStatisticsReq
 		return &pb.ModelStatisticsResponse{ModelStats: s.Repository.Statistics("")}, nil
 	}
 	m, err := s.Repository.Acquire(ctx, in.GetName(), in.GetVersion(), backend.Sequence{})
+	if err != nil && in.GetVersion() != "" && len(s.Repository.Versions(in.GetName())) > 0 {
+		return nil, fmt.Errorf("requested model version is not available for model '%s': %w", in.GetName(), err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -76,7 +76,7 @@ func (r *Registry) Register(info Info) error {
 func open(info Info) (*os.File, error) {
 	name := strings.TrimLeft(info.Key, "/")
 	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
-		return nil, invalid("the shared memory key %q is not valid; expected one name, such as /input_data", info.Key)
+		return nil, invalid("cannot register shared memory region '%s' - invalid shm key '%s'. It is not valid unless it is one name, such as /input_data", info.Name, info.Key)
 	}
 	file, err := os.OpenFile(Dir+"/"+name, os.O_RDWR|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -143,8 +143,14 @@ func (r *Registry) Open(name string, offset, size uint64) (Window, error) {
 		return Window{}, notFound(name)
 	}
 	if !within(offset, size, region.Size) {
-		return Window{}, invalid("Invalid offset + byte size for shared memory region: '%s': %d bytes at offset %d do not fit in its %d",
-			name, size, offset, region.Size)
+		phrase := "Invalid offset + byte size"
+		if offset >= region.Size {
+			phrase = "Invalid offset"
+		} else if offset+size < offset {
+			phrase = "Integer overflow detected: byte_size + offset"
+		}
+		return Window{}, invalid("%s for shared memory region: '%s': %d bytes at offset %d do not fit in its %d",
+			phrase, name, size, offset, region.Size)
 	}
 	region.holders.Retain()
 	return Window{region, int64(region.Offset + offset), int(size)}, nil

@@ -16,12 +16,14 @@ type filler struct {
 	size   int
 	count  int64
 	limit  int64
+	// objects lets an object stand for a string, as its JSON.
+	objects bool
 }
 
 // data reads a value into a tensor with a name and a type, and returns the number of elements.
 // It stores at most limit of them, and allocates for no more than the text can hold.
-func (s *scanner) data(t *backend.Tensor, limit int64) int64 {
-	f := filler{scanner: s, tensor: t, size: t.Type.Size(), limit: min(limit, int64(len(s.text)-s.at+1)/2)}
+func (s *scanner) data(t *backend.Tensor, limit int64, objects bool) int64 {
+	f := filler{scanner: s, tensor: t, size: t.Type.Size(), limit: min(limit, int64(len(s.text)-s.at+1)/2), objects: objects}
 	if f.size > 0 {
 		t.Buffer = backend.NewBuffer(int(f.limit) * f.size)
 		t.Data = t.Buffer.Bytes()[:0]
@@ -32,11 +34,13 @@ func (s *scanner) data(t *backend.Tensor, limit int64) int64 {
 
 func (f *filler) value() {
 	if f.peek() != '[' {
+		f.irregular = true
 		f.element()
 		return
 	}
 	for ok := f.enter('[', ""); ok; ok = f.more(']') {
 		if f.peek() == '[' {
+			f.irregular = true
 			f.value()
 		} else {
 			f.element()
@@ -56,8 +60,11 @@ func (f *filler) element() {
 	switch {
 	case t.Type == backend.Bytes:
 		if f.peek() == '"' {
-			item := f.bytes("")
-			t.Data = append(binary.LittleEndian.AppendUint32(t.Data, uint32(len(item))), item...)
+			f.store(f.bytes(""))
+			return
+		}
+		if f.objects && f.peek() == '{' {
+			f.store(f.raw())
 			return
 		}
 	case t.Type == backend.Bool:
@@ -68,11 +75,13 @@ func (f *filler) element() {
 		}
 	case f.number(&n):
 		bits, ok = n.bits(t.Type, f.size)
+	case f.word("null"): // MLServer's codecs and JavaScript write NaN like this. No integer type takes it.
+		n, f.irregular = number{text: []byte("NaN")}, true
+		bits, ok = n.bits(t.Type, f.size)
 	}
 	switch {
 	case !ok:
-		f.at = start
-		f.failf("Unable to parse 'data' of input '%s': element %d begins %s; expected %s", t.Name, f.count-1, f.found(), expectation(t.Type))
+		f.refuse(start, &n)
 	case f.size == 4:
 		t.Data = binary.LittleEndian.AppendUint32(t.Data, uint32(bits))
 	case f.size == 8:
@@ -82,6 +91,31 @@ func (f *filler) element() {
 	default:
 		t.Data = append(t.Data, byte(bits))
 	}
+}
+
+func (f *filler) store(item []byte) {
+	f.tensor.Data = append(binary.LittleEndian.AppendUint32(f.tensor.Data, uint32(len(item))), item...)
+}
+
+// refuse fails at the element that begins at start. If that is a number, it is n.
+func (f *filler) refuse(start int, n *number) {
+	kind := f.tensor.Type
+	phrase, expected, rightKind := "non-unsigned-integer as unsigned-integer", "a whole number in the range of "+kind.String(), n.whole && !n.negative
+	switch kind {
+	case backend.Bytes:
+		phrase, expected = "non-string as string", "a string"
+	case backend.Bool:
+		phrase, expected = "non-boolean as boolean", "true or false"
+	case backend.FP16, backend.BF16, backend.FP32, backend.FP64:
+		phrase, expected, rightKind = "non-number as double", "a number in the range of "+kind.String(), n.text != nil
+	case backend.Int8, backend.Int16, backend.Int32, backend.Int64:
+		phrase, rightKind = "non-signed-integer as signed-integer", n.whole
+	}
+	if phrase = "attempt to access JSON " + phrase; rightKind {
+		phrase = "a number is out of range"
+	}
+	f.at, f.irregular = start, true
+	f.failf("Unable to parse 'data': %s, in input '%s': element %d begins %s; expected %s", phrase, f.tensor.Name, f.count-1, f.found(), expected)
 }
 
 // bits returns the number as an element of a numeric type, or false if it is not one.
@@ -109,16 +143,4 @@ func (n *number) bits(kind backend.DataType, size int) (uint64, bool) {
 		return uint64(value), ok
 	}
 	return n.unsigned(8 * size)
-}
-
-func expectation(kind backend.DataType) string {
-	switch kind {
-	case backend.Bytes:
-		return "a string"
-	case backend.Bool:
-		return "true or false"
-	case backend.FP16, backend.BF16, backend.FP32, backend.FP64:
-		return "a number in the range of " + kind.String()
-	}
-	return "a whole number in the range of " + kind.String()
 }

@@ -18,6 +18,8 @@ import (
 
 var limits = &service.Limits{JSONDepth: 100, Rank: 32, Tensors: 1024, Elements: 1 << 30}
 
+func never() bool { return false }
+
 func flatten(value any) []any {
 	items, nested := value.([]any)
 	if !nested {
@@ -58,6 +60,9 @@ func reference(data string, kind backend.DataType) (raw []byte, count int, ok bo
 			}
 		case backend.FP32, backend.FP64:
 			var parsed float64
+			if item == nil {
+				text = "NaN"
+			}
 			parsed, err = strconv.ParseFloat(text, 8*kind.Size())
 			if bits = math.Float64bits(parsed); kind == backend.FP32 {
 				bits = uint64(math.Float32bits(float32(parsed)))
@@ -84,7 +89,7 @@ func FuzzJSONTensors(f *testing.F) {
 	for kind := range uint8(14) {
 		for _, data := range []string{
 			`[1, -2, 0]`, `[[0.1,1e-7],[3.4028235e38,1E+2]]`, `[true,false]`, `["a","\u00e9\n","東"]`, `[18446744073709551615]`,
-			`[-9223372036854775808]`, `[NaN,-Infinity]`, `[1.00000005960464477539062500001]`, `[16777217.0]`, `[0.000000000000000000001234]`, `7`,
+			`[-9223372036854775808]`, `[NaN,-Infinity]`, `[1.00000005960464477539062500001]`, `[16777217.0]`, `[0.000000000000000000001234]`, `7`, `[null,1]`,
 		} {
 			f.Add(data, kind, kind%2 == 0)
 		}
@@ -99,7 +104,7 @@ func FuzzJSONTensors(f *testing.F) {
 		body := `{"inputs":[{` + strings.Join(fields, ",") + `}]}`
 		var c service.Call
 		defer c.Close()
-		err := DecodeInfer(&c, []byte(body), nil, nil, limits)
+		err := DecodeInfer(&c, []byte(body), nil, nil, limits, never)
 		if err == nil && !json.Valid([]byte(strings.NewReplacer("NaN", "0", "Infinity", "0").Replace(body))) && !strings.Contains(body, `\`) {
 			t.Fatalf("accepted %s, which is not JSON", body)
 		}
@@ -112,7 +117,7 @@ func FuzzJSONTensors(f *testing.F) {
 		if err == nil {
 			written := append(appendElements([]byte("["), &c.Inputs[0]), ']')
 			again, s := backend.Tensor{Type: kind}, newScanner(written, limits)
-			if s.data(&again, int64(count)); s.err != nil || !bytes.Equal(again.Data, c.Inputs[0].Data) {
+			if s.data(&again, int64(count), false); s.err != nil || !bytes.Equal(again.Data, c.Inputs[0].Data) {
 				t.Fatalf("%s was written as %s, which reads as %x (%v)", data, written, again.Data, s.err)
 			}
 		}
@@ -131,7 +136,7 @@ func FuzzBinaryFraming(f *testing.F) {
 		freed := false
 		owner := backend.WrapBuffer(tail, func() { freed = true })
 		var c service.Call
-		err := DecodeInfer(&c, []byte(header), tail, owner, limits)
+		err := DecodeInfer(&c, []byte(header), tail, owner, limits, never)
 		var joined []byte
 		for _, input := range c.Inputs {
 			if input.Buffer == owner {

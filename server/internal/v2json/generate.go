@@ -25,15 +25,19 @@ func (s *scanner) generateFields(c *service.Call, config *inference.ModelConfig,
 		switch {
 		case s.word("null"):
 		case at >= 0 && c.Input(key) != nil:
-			s.failf("input '%s' is given twice", key)
+			s.failf("input '%s' already exists in request", key)
 		case at >= 0:
 			s.generateInput(c, config.GetInput()[at], config.GetMaxBatchSize() > 0)
+		case outer && key == "parameters" && s.peek() != '{':
+			s.failf("Expected JSON object for keyword: 'parameters', but it begins %s", s.found())
 		case outer && key == "parameters":
 			s.generateFields(c, config, false)
 		case outer && key == "id":
 			c.ID = string(s.bytes("a string for 'id'"))
+		case outer:
+			s.parameter("", key, &c.Parameters)
 		default:
-			s.parameter(key, &c.Parameters)
+			s.parameter("Converting keyword: 'parameters': ", key, &c.Parameters)
 		}
 	}
 }
@@ -41,44 +45,64 @@ func (s *scanner) generateFields(c *service.Call, config *inference.ModelConfig,
 func (s *scanner) generateInput(c *service.Call, input *inference.ModelInput, batched bool) {
 	c.Inputs = append(c.Inputs, backend.Tensor{Name: input.GetName(), Type: backend.DataType(input.GetDataType())})
 	t := &c.Inputs[len(c.Inputs)-1]
-	if t.Type == backend.Bytes && s.peek() == '{' { // An object reaches a text input as its JSON.
-		start := s.at
-		s.skip()
-		*t = backend.NewStrings(t.Name, nil, [][]byte{s.text[start:s.at]})
-		s.shapeInput(t, input, batched, 1)
-		return
+	dims := input.GetDims()
+	if batched {
+		dims = slices.Concat([]int64{-1}, dims)
 	}
 	dry := *s
-	count := dry.data(t, 0)
-	t.Buffer.Release()
-	s.shapeInput(t, input, batched, count)
-	s.data(t, min(count, s.limits.Elements))
+	nesting, even := dry.measure()
+	count, _ := backend.Elements(nesting)
+	fits := true
+	switch {
+	case dry.err != nil:
+		s.fail(dry.err)
+	case !even:
+		s.failf("the lists of input '%s' differ in length or depth; expected a flat list, or lists of one length", t.Name)
+	case len(nesting) > 1 && backend.Fits(dims, nesting):
+		t.Shape = nesting
+	case len(nesting) > 1 && batched && backend.Fits(dims[1:], nesting):
+		t.Shape = slices.Concat([]int64{1}, nesting)
+	default:
+		t.Shape, fits = ShapeFor(dims, count)
+	}
+	if !fits {
+		s.failf("The schema can not convert input '%s' to tensor with proper shape: %d elements do not fill %v", t.Name, count, dims)
+	}
+	if s.fail(s.limits.CheckShape(t.Name, t.Shape)); s.err == nil {
+		s.data(t, count, true)
+	}
 }
 
-func (s *scanner) shapeInput(t *backend.Tensor, input *inference.ModelInput, batched bool, count int64) {
-	var ok bool
-	if t.Shape, ok = ShapeFor(input.GetDims(), batched, count); !ok {
-		s.failf("input '%s' has %d elements, which do not fill its dims %v", t.Name, count, input.GetDims())
+// measure passes over a value, and returns the shape of its lists and whether they all have it.
+func (s *scanner) measure() (shape []int64, even bool) {
+	if s.peek() != '[' {
+		s.skip()
+		return nil, true
 	}
-	s.fail(s.limits.CheckShape(t.Name, t.Shape))
-}
-
-// ShapeFor returns the shape of one row with so many elements. The last variable dimension takes
-// what the fixed ones leave, and any other is 1.
-func ShapeFor(dims []int64, batched bool, count int64) ([]int64, bool) {
-	var shape []int64
-	if batched {
-		shape = []int64{1}
-	}
-	variable := -1
-	for _, dim := range dims {
-		if dim < 0 {
-			variable, dim = len(shape), 1
+	var count int64
+	var first []int64
+	even = true
+	for ok := s.enter('[', ""); ok; ok = s.more(']') {
+		inner, innerEven := s.measure()
+		if count++; count == 1 {
+			first = inner
 		}
-		shape = append(shape, dim)
+		even = even && innerEven && slices.Equal(inner, first)
+	}
+	return append([]int64{count}, first...), even
+}
+
+// ShapeFor returns the shape that has so many elements. The last variable dimension takes what the
+// fixed ones leave, and any other is 1.
+func ShapeFor(dims []int64, count int64) ([]int64, bool) {
+	shape, variable := slices.Clone(dims), -1
+	for i, dim := range dims {
+		if dim < 0 {
+			shape[i], variable = 1, i
+		}
 	}
 	fixed, ok := backend.Elements(shape)
-	if !ok || variable < 0 {
+	if !ok || variable < 0 || fixed == 0 {
 		return shape, ok && count == fixed
 	}
 	shape[variable] = count / fixed

@@ -1,16 +1,21 @@
 package v2json
 
 import (
+	"fmt"
+
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/server/internal/service"
 )
 
-const binarySizeParameter = "binary_data_size"
+const (
+	binarySizeParameter = "binary_data_size"
+	notASize            = "Unable to parse 'shape': attempt to access JSON non-unsigned-integer as unsigned-integer"
+)
 
 // DecodeInfer reads an inference request into a call. Binary inputs share the tail, which belongs
-// to owner.
-func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, limits *service.Limits) error {
-	d := decoder{scanner: newScanner(header, limits), call: c, tail: tail, owner: owner}
+// to owner. An ordinary request costs no look at its model: isMLServer is asked only where that matters.
+func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, limits *service.Limits, isMLServer func() bool) error {
+	d := decoder{scanner: newScanner(header, limits), call: c, tail: tail, owner: owner, isMLServer: isMLServer}
 	c.FromJSON = true
 	hasInputs := false
 	for ok := d.enter('{', "an object with 'inputs'"); ok; ok = d.more('}') {
@@ -19,7 +24,7 @@ func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, li
 		case string(key) == "id":
 			c.ID = string(d.bytes("a string for 'id'"))
 		case string(key) == "parameters":
-			d.parameters(&c.Parameters)
+			d.parameters(&c.Parameters, false)
 		case string(key) == "inputs":
 			hasInputs = true
 			for ok := d.enter('[', "a list for 'inputs'"); ok; ok = d.more(']') {
@@ -47,26 +52,39 @@ func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, li
 
 type decoder struct {
 	scanner
-	call  *service.Call
-	tail  []byte
-	owner *backend.Buffer
+	call       *service.Call
+	tail       []byte
+	owner      *backend.Buffer
+	isMLServer func() bool
 }
 
-func (s *scanner) parameters(into *backend.Parameters) {
-	for ok := s.enter('{', "an object for 'parameters'"); ok; ok = s.more('}') {
-		s.parameter(string(s.key()), into)
+// parameters reads those of the request or of a tensor. Triton refuses nested values only in the former.
+func (d *decoder) parameters(into *backend.Parameters, ofTensor bool) {
+	for ok := d.enter('{', "an object for 'parameters'"); ok; ok = d.more('}') {
+		switch key := string(d.key()); {
+		case d.nests() && d.isMLServer():
+			set(into, key, backend.JSON(d.raw()))
+		case d.nests() && ofTensor:
+			set(into, key, string(d.raw()))
+		default:
+			d.parameter("", key, into)
+		}
 	}
 }
 
-func (s *scanner) parameter(key string, into *backend.Parameters) {
+// parameter reads a scalar. The prefix goes before its refusal.
+func (s *scanner) parameter(prefix, key string, into *backend.Parameters) {
 	if s.word("null") {
 		return
 	}
-	value := s.scalar()
-	if value == nil {
-		s.failf("parameter '%s' has invalid type: it begins %s; expected a string, a number, true or false", key, s.found())
-		return
+	if value := s.scalar(); value != nil {
+		set(into, key, value)
+	} else {
+		s.failf("%sparameter '%s' has invalid type. It begins %s; expected a string, a number, true or false", prefix, key, s.found())
 	}
+}
+
+func set(into *backend.Parameters, key string, value any) {
 	if *into == nil {
 		*into = backend.Parameters{}
 	}
@@ -82,7 +100,7 @@ func (d *decoder) output() {
 		case string(key) == "name":
 			name = string(d.bytes("a string for an output's 'name'"))
 		case string(key) == "parameters":
-			d.parameters(&parameters)
+			d.parameters(&parameters, true)
 		default:
 			d.skip()
 		}
@@ -114,12 +132,11 @@ func (d *decoder) input() {
 		case string(key) == "shape":
 			t.Shape, seen["shape"] = d.shape(t.Name), true
 		case string(key) == "parameters":
-			d.parameters(&t.Parameters)
+			d.parameters(&t.Parameters, true)
 		case string(key) != "data":
 			d.skip()
 		case seen["name"] && seen["datatype"] && seen["shape"]:
-			d.describe(t, datatype)
-			d.fill(t)
+			d.fill(&d.scanner, t, datatype)
 			filled, seen["data"] = true, true
 		default:
 			data, seen["data"] = d.scanner, true
@@ -131,11 +148,11 @@ func (d *decoder) input() {
 			d.failf("Unable to parse '%s' of input '%s': it is missing; each input needs name, datatype, shape and data", key, t.Name)
 		}
 	}
-	if !filled {
+	if !seen["data"] {
 		d.describe(t, datatype)
-	}
-	if !filled && seen["data"] && d.err == nil {
-		data.fill(t)
+		d.checkShape(t)
+	} else if !filled && d.err == nil {
+		d.fill(&data, t, datatype)
 		d.fail(data.err)
 	}
 	d.locate(t, seen["data"])
@@ -150,7 +167,7 @@ func (s *scanner) shape(input string) []int64 {
 		dim, whole := n.signed(64)
 		if !isNumber || !whole {
 			s.at = start
-			s.expected("a whole number in 'shape'")
+			s.failf("%s, in input '%s': expected a whole number in 'shape' but found %s", notASize, input, s.found())
 		}
 		if shape = append(shape, dim); len(shape) > s.limits.Rank {
 			s.fail(s.limits.CheckShape(input, shape))
@@ -163,18 +180,25 @@ func (s *scanner) describe(t *backend.Tensor, datatype []byte) {
 	var err error
 	t.Type, err = service.ParseDataType(t.Name, string(datatype))
 	s.fail(err)
-	s.fail(s.limits.CheckShape(t.Name, t.Shape))
+}
+
+func (s *scanner) checkShape(t *backend.Tensor) {
+	err := s.limits.CheckShape(t.Name, t.Shape)
+	if err != nil && backend.CodeOf(err) == backend.InvalidArgument {
+		err = fmt.Errorf("%s: %w", notASize, err)
+	}
+	s.fail(err)
 }
 
 func (s *scanner) fill(t *backend.Tensor) {
-	if s.err != nil {
+	if s.checkShape(t); s.err != nil {
 		return
 	}
 	want, _ := backend.Elements(t.Shape)
 	if t.Type == backend.Bytes { // Whether the count matters is up to the model.
-		s.data(t, s.limits.Elements)
-	} else if got := s.data(t, want); got != want {
-		s.failf("Unable to parse 'data' of input '%s': Shape does not match true shape of 'data' field: %v takes %d elements, but there are %d",
+		s.data(t, s.limits.Elements, false)
+	} else if got := s.data(t, want, false); got != want {
+		s.failf("Unable to parse 'data': Shape does not match true shape of 'data' field, in input '%s': %v takes %d elements, but there are %d",
 			t.Name, t.Shape, want, got)
 	}
 }

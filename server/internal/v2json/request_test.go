@@ -16,7 +16,7 @@ import (
 
 func decode(body string) (*service.Call, error) {
 	c := &service.Call{}
-	return c, DecodeInfer(c, []byte(body), nil, nil, limits)
+	return c, DecodeInfer(c, []byte(body), nil, nil, limits, never)
 }
 
 func tensor(datatype, shape, data string) string {
@@ -115,5 +115,29 @@ func TestBytesThatAreNotTextAreRefusedInJSON(t *testing.T) {
 	response := &backend.Response{Outputs: []backend.Tensor{backend.NewStrings("y", []int64{1}, []string{"\xff"})}}
 	if _, _, err := AppendInfer(nil, &service.Call{}, response); err == nil || !strings.Contains(err.Error(), "binary_data") {
 		t.Errorf("got %v, want advice to ask for binary data", err)
+	}
+}
+
+func TestNullIsNaNInEveryFloatType(t *testing.T) {
+	for _, datatype := range []string{"FP16", "BF16", "FP32", "FP64"} {
+		c, err := decode(tensor(datatype, "[2]", "[null, 1]"))
+		if err != nil || string(appendElements([]byte("["), &c.Inputs[0])) != "[NaN,1" {
+			t.Errorf("%s: got %v, %v", datatype, c.Inputs, err)
+		}
+	}
+}
+
+func TestNestedParameterOfATensorIsTextForATritonModel(t *testing.T) {
+	c, err := decode(`{"inputs":[{"name":"x","datatype":"BYTES","shape":[1],"data":"hi","parameters":{"a":{"b":[1]}}}]}`)
+	if err != nil || c.Inputs[0].Parameters["a"] != `{"b":[1]}` || string(c.Inputs[0].Strings()[0]) != "hi" {
+		t.Errorf("got %v, %v", c.Inputs, err)
+	}
+}
+
+func TestOrdinaryRequestDoesNotLookAtItsModel(t *testing.T) {
+	asked := false
+	err := DecodeInfer(&service.Call{}, []byte(tensor("FP32", "[2]", "[1,NaN]")), nil, nil, limits, func() bool { asked = true; return true })
+	if err != nil || asked {
+		t.Errorf("got %v, and asked is %v", err, asked)
 	}
 }

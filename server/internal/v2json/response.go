@@ -39,7 +39,11 @@ func AppendInfer(b []byte, c *service.Call, response *backend.Response) (_ []byt
 			if err := checkText(t); err != nil {
 				return b, nil, err
 			}
-			b = append(appendElements(append(b, `,"data":[`...), t), ']')
+			if b = append(b, `,"data":[`...); c.Bound != nil && IsMLServer(c.Bound.Config) {
+				b = append(appendNulls(b, t), ']')
+			} else {
+				b = append(appendElements(b, t), ']')
+			}
 		}
 		b = append(b, '}')
 	}
@@ -83,6 +87,8 @@ func appendParameters(b []byte, parameters backend.Parameters) []byte {
 		switch value := parameters[key].(type) {
 		case bool, int64, uint64:
 			b = fmt.Append(b, value)
+		case backend.JSON:
+			b = append(b, value...)
 		case float64:
 			if b = appendFloat(b, value, 64); value == math.Trunc(value) && value != 0 && math.Abs(value) < 1e21 {
 				b = append(b, ".0"...) // Or it would be read as an integer.

@@ -22,6 +22,8 @@ type scanner struct {
 	depth  int
 	limits *service.Limits
 	err    error
+	// irregular is set by data that is not a flat list of values that suit their datatype.
+	irregular bool
 }
 
 func newScanner(text []byte, limits *service.Limits) scanner {
@@ -90,7 +92,7 @@ func (s *scanner) enter(opening byte, what string) bool {
 		return false
 	}
 	if s.depth >= s.limits.JSONDepth {
-		s.fail(backend.Errorf(backend.TooLarge, "the JSON is nested deeper than --max-json-depth=%d", s.limits.JSONDepth))
+		s.fail(backend.Errorf(backend.TooLarge, "JSON nesting depth exceeds maximum allowed limit (%d), which is --max-json-depth=%[1]d", s.limits.JSONDepth))
 		return false
 	}
 	if s.take(opening + 2) { // That is ] or }.
@@ -203,6 +205,16 @@ func (s *scanner) skip() {
 		}
 	}
 }
+
+// raw passes over any value, and returns its text.
+func (s *scanner) raw() []byte {
+	s.peek()
+	start := s.at
+	s.skip()
+	return s.text[start:s.at]
+}
+
+func (s *scanner) nests() bool { return s.peek() == '{' || s.peek() == '[' }
 
 func (s *scanner) end() {
 	if s.peek(); s.at < len(s.text) {

@@ -15,6 +15,8 @@ from .frames import Frame
 
 DTYPES = {name.removeprefix("TYPE_"): kind for name, kind in TRITON_STRING_TO_NUMPY.items()}
 NAMES = {**dict(enumerate(DTYPES, 1)), BYTES: "BYTES", BF16: "BF16"}
+# Marks a tensor whose one element is the JSON of an input, as the client wrote it.
+VERBATIM = "nerite_verbatim"
 
 
 def decode_request(frame: Frame) -> Any:
@@ -47,16 +49,20 @@ def _decode_input(tensor: pb_utils.Tensor, is_json: bool) -> dict[str, Any]:
         "datatype": NAMES[tensor._type],
         "data": data,
     }
-    if tensor._parameters:
-        decoded["parameters"] = json.loads(tensor._parameters)
+    parameters = json.loads(tensor._parameters or "{}")
+    if parameters.pop(VERBATIM, False):
+        decoded |= json.loads(data[0])
+    if parameters:
+        decoded["parameters"] = parameters
     return decoded
 
 
 def encode_response(response: Any) -> pb_utils.InferenceResponse:
     if not isinstance(response, InferenceResponse):
         raise TypeError(f"predict must return an InferenceResponse, not {type(response).__name__}")
-    tensors = [_encode_output(output) for output in response.outputs]
-    return pb_utils.InferenceResponse(tensors, None, _encode_parameters(response.parameters))
+    encoded = pb_utils.InferenceResponse([_encode_output(output) for output in response.outputs])
+    encoded._parameters = _encode_parameters(response.parameters)
+    return encoded
 
 
 def _encode_output(output: Any) -> pb_utils.Tensor:
@@ -71,7 +77,9 @@ def _encode_output(output: Any) -> pb_utils.Tensor:
     # MLServer sends any shape with any data, but here the two have to agree.
     if math.prod(output.shape) == array.size and min(output.shape, default=0) >= 0:
         array = array.reshape(output.shape)
-    return pb_utils.Tensor(output.name, array, _encode_parameters(output.parameters))
+    tensor = pb_utils.Tensor(output.name, array)
+    tensor._parameters = _encode_parameters(output.parameters)
+    return tensor
 
 
 def _strings(data: Any) -> list[str | bytes]:
@@ -84,18 +92,12 @@ def _strings(data: Any) -> list[str | bytes]:
     return [json.dumps(data, default=str)]
 
 
-def _encode_parameters(parameters: Any) -> dict[str, Any] | None:
-    """What the protocol has no type for, such as a list, is sent as JSON text."""
+def _encode_parameters(parameters: Any) -> str:
+    """Unlike those of a Triton model, these may nest."""
     if parameters is None:
-        return None
+        return ""
     if not isinstance(parameters, dict):
         parameters = {**vars(parameters), **(parameters.model_extra or {})}
-    return {
-        key: value if _is_plain(value) else json.dumps(value, default=str)
-        for key, value in parameters.items()
-        if value is not None and key != "headers"
-    }
-
-
-def _is_plain(value: object) -> bool:
-    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    plain = json.loads(json.dumps(parameters, default=str), parse_constant=lambda _: None)
+    kept = {key: value for key, value in plain.items() if value is not None and key != "headers"}
+    return json.dumps(kept) if kept else ""
