@@ -6,6 +6,7 @@ import select
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tarfile
 import venv
@@ -39,10 +40,28 @@ class TritonPythonModel:
             if left[0]:
                 request.set_release_flags(pb_utils.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE)
 """
+PICKLED = """
+import pickle
+
+class Scaler:
+    factor = 2
+
+AT_IMPORT = pickle.loads(b"c__main__\\nScaler\\n)R.")
+"""
+RAGGED = """
+    @staticmethod
+    def auto_complete_config(config):
+        config.add_input(
+            {"name": "code", "data_type": "TYPE_STRING", "dims": [1], "allow_ragged_batch": True}
+        )
+        return config
+"""
 ITERATIVE = DECOUPLED + "sequence_batching { iterative_sequence: true }"
 MODELS = {
     "evaluator": evaluator() | {"1/sibling.py": "", "1/needy.py": "import not_installed"},
     "other": evaluator(),
+    "pickled": evaluator() | {"1/model.py": evaluator()["1/model.py"] + PICKLED},
+    "ragged": evaluator() | {"1/model.py": evaluator()["1/model.py"] + RAGGED},
     "stateful": evaluator("sequence_batching {}"),
     "bf16": python_model("echo", config({"x": "BF16 [2]"}, {"x_out": "BF16 [2]"}))
     | {
@@ -136,6 +155,25 @@ def test_model_may_use_multiprocessing(server):
         assert evaluate(server, f"{pool}.apply(text, ('a', 'b')).name()") == "a"
 
 
+@pytest.mark.parametrize("module", ["__main__", "model", "1.model"])
+def test_pickle_finds_a_class_of_model_py(server, module):
+    pickled = f"c{module}\nScaler\n)R.".encode()
+    same = f"type(pickle.loads({pickled})) is type(AT_IMPORT) is Scaler"
+    assert evaluate(server, same, "pickled") is True
+
+
+def test_add_input_takes_allow_ragged_batch(server):
+    (declared,) = server.get("/v2/models/ragged/config").json()["input"]
+    assert declared["allow_ragged_batch"] is True
+
+
+@pytest.mark.parametrize("id", ["7", "np.int64(7)", "b'7'", "'7'"])
+def test_call_takes_a_numeric_request_id(server, id):
+    call = f"call('other', 'request.request_id()', request_id={id}, model_version='1')"
+    assert evaluate(server, call) == "7"
+    assert evaluate(server, f"pb_utils.InferenceRequest({id}).request_id()") == "7"
+
+
 def test_is_ready_decides_readiness(server):
     evaluate(server, "os.environ.update(UNREADY='1')", "other")
     assert (server.is_ready("other"), server.is_ready("evaluator")) == (False, True)
@@ -223,8 +261,9 @@ def test_instances_start_together_and_carry_on_without_each_other(launch, tmp_pa
 @pytest.mark.parametrize("signal", ["terminate", "kill"])
 def test_no_worker_or_child_outlives_the_server(launch, signal):
     server = launch({"evaluator": evaluator()})
+    child = "subprocess.Popen(['sleep', '99'], start_new_session=%s).pid"
     *pids, folder = evaluate(
-        server, "os.getpid(), subprocess.Popen(['sleep', '99']).pid, sys.path[0]"
+        server, f"os.getpid(), {child % False}, {child % (sys.platform == 'linux')}, sys.path[0]"
     )
     if signal == "kill":  # No other thread of this worker will run again.
         stuck = server.submit("evaluator", code("ctypes.PyDLL(None).system(b'echo zzz; sleep 99')"))

@@ -31,8 +31,9 @@ type archive struct {
 	id    archiveID
 	users int
 
-	mu      sync.Mutex // Held while unpacking.
-	scratch *scratch
+	// unpacking is a lock that a cancelled load can stop waiting for. It guards tempDir.
+	unpacking chan struct{}
+	tempDir   *tempDir
 }
 
 func (as *archives) acquire(ctx context.Context, path string, info fs.FileInfo, log *zap.Logger) (*archive, error) {
@@ -40,7 +41,7 @@ func (as *archives) acquire(ctx context.Context, path string, info fs.FileInfo, 
 	as.mu.Lock()
 	a := as.unpacked[id]
 	if a == nil {
-		a = &archive{id: id}
+		a = &archive{id: id, unpacking: make(chan struct{}, 1)}
 		as.unpacked[id] = a
 	}
 	a.users++
@@ -52,7 +53,7 @@ func (as *archives) acquire(ctx context.Context, path string, info fs.FileInfo, 
 	return a, nil
 }
 
-// release does nothing for nil.
+// release removes the unpacked files when their last user is done. The archive may be nil.
 func (as *archives) release(a *archive) {
 	if a == nil {
 		return
@@ -64,18 +65,22 @@ func (as *archives) release(a *archive) {
 		delete(as.unpacked, a.id)
 	}
 	as.mu.Unlock()
-	if last && a.scratch != nil {
-		a.scratch.remove()
+	if last && a.tempDir != nil {
+		a.tempDir.remove()
 	}
 }
 
 func (a *archive) prepare(ctx context.Context, log *zap.Logger) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.scratch != nil {
+	select {
+	case a.unpacking <- struct{}{}:
+		defer func() { <-a.unpacking }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if a.tempDir != nil {
 		return nil
 	}
-	s, err := newScratch(log)
+	s, err := newTempDir(log)
 	if err != nil {
 		return err
 	}
@@ -87,11 +92,16 @@ func (a *archive) prepare(ctx context.Context, log *zap.Logger) error {
 	// conda-pack leaves a script that corrects the paths in the environment's files.
 	if script := filepath.Join(s.dir, "bin", "conda-unpack"); lookPath(script) != "" {
 		env := environment{interpreter: interpreterIn(s.dir), root: s.dir}
-		if output, err := env.command([]string{script}).CombinedOutput(); err != nil {
+		output, err := env.command(ctx, script).CombinedOutput()
+		if ctx.Err() != nil {
+			s.remove()
+			return context.Cause(ctx)
+		}
+		if err != nil {
 			log.Warn("conda-unpack failed", zap.Error(err), zap.ByteString("output", output))
 		}
 	}
-	a.scratch = s
+	a.tempDir = s
 	return nil
 }
 

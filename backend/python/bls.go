@@ -14,8 +14,8 @@ import (
 	"github.com/nerite-server/nerite/backend"
 )
 
-// An innerCall is a request that a worker makes of another model. It is that request's Sender.
-type innerCall struct {
+// A blsCall is a request that a worker makes of another model. It is that request's Sender.
+type blsCall struct {
 	worker *worker
 	id     uint64
 	model  string
@@ -24,7 +24,8 @@ type innerCall struct {
 	first, count uint64
 	ctx          context.Context
 	cancel       context.CancelFunc
-	// For a stream, what the worker has not taken yet.
+	// unread counts the bytes of a stream that the worker has not taken yet, and credited signals
+	// that it has taken some.
 	unread   atomic.Int64
 	credited chan struct{}
 }
@@ -41,10 +42,10 @@ func (w *worker) infer(f *frame) {
 			ID:    backend.SequenceID{Number: given.Sequence, Text: given.SequenceText},
 			Start: f.flags&flagStart != 0, End: f.flags&flagEnd != 0,
 		},
-		HoldsCaller: f.flags&flagHolds != 0,
+		HoldsCaller: f.flags&flagHoldsCaller != 0,
 	}
 	// A cancelled request must still be able to end the sequences that it has begun.
-	call := w.newInner(f, request.Sequence.ID == backend.SequenceID{})
+	call := w.newBLSCall(f, request.Sequence.ID == backend.SequenceID{})
 	request.Context, request.Sender = call.ctx, call
 
 	host, model, buffer := w.owner.Load().host, f.names[1], f.buffer
@@ -66,13 +67,13 @@ func (w *worker) infer(f *frame) {
 	}
 }
 
-func (c *innerCall) refusal() error {
+func (c *blsCall) refusal() error {
 	return backend.Errorf(backend.Unsupported, "model %q is decoupled: call it with decoupled=True", c.model)
 }
 
-func (w *worker) newInner(f *frame, follows bool) *innerCall {
-	call := &innerCall{worker: w, id: f.id, model: f.names[1], flags: f.flags}
-	if follows {
+func (w *worker) newBLSCall(f *frame, followsRequests bool) *blsCall {
+	call := &blsCall{worker: w, id: f.id, model: f.names[1], flags: f.flags}
+	if followsRequests {
 		call.first, call.count = f.first, f.count
 	}
 	if f.flags&flagStream != 0 {
@@ -86,15 +87,16 @@ func (w *worker) newInner(f *frame, follows bool) *innerCall {
 		parent = context.WithoutCancel(x.request.Context)
 	}
 	call.ctx, call.cancel = context.WithCancel(parent)
-	if w.orphaned(call) {
+	if w.allCancelled(call) {
 		call.cancel()
 	}
-	w.inner[f.id] = call
+	w.blsCalls[f.id] = call
 	return call
 }
 
-// orphaned reports whether every request that the call serves is cancelled. It needs w.mu.
-func (w *worker) orphaned(call *innerCall) bool {
+// allCancelled reports whether every request that the call serves is cancelled. The caller
+// holds w.mu.
+func (w *worker) allCancelled(call *blsCall) bool {
 	for i := range call.count {
 		if x := w.requests[call.first+i]; x == nil || !x.cancelled {
 			return false
@@ -103,9 +105,9 @@ func (w *worker) orphaned(call *innerCall) bool {
 	return call.count > 0
 }
 
-func (w *worker) steerInner(f *frame) {
+func (w *worker) controlBLSCall(f *frame) {
 	w.mu.Lock()
-	call := w.inner[f.id]
+	call := w.blsCalls[f.id]
 	w.mu.Unlock()
 	switch {
 	case call == nil:
@@ -120,15 +122,15 @@ func (w *worker) steerInner(f *frame) {
 	}
 }
 
-func (w *worker) cancelInner() {
+func (w *worker) cancelBLSCalls() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, call := range w.inner {
+	for _, call := range w.blsCalls {
 		call.cancel()
 	}
 }
 
-func (c *innerCall) Send(response backend.Response) {
+func (c *blsCall) Send(response backend.Response) {
 	w := c.worker
 	if !response.Final && c.flags&flagStream == 0 {
 		response = backend.Response{Err: c.refusal(), Final: true}
@@ -148,8 +150,8 @@ func (c *innerCall) Send(response backend.Response) {
 		f.flags = flagFinal
 		defer c.cancel()
 		w.mu.Lock()
-		_, open := w.inner[c.id]
-		delete(w.inner, c.id)
+		_, open := w.blsCalls[c.id]
+		delete(w.blsCalls, c.id)
 		w.mu.Unlock()
 		if !open {
 			return
@@ -181,6 +183,8 @@ func (w *worker) serve(f *frame) {
 	})
 }
 
+// perform runs a worker's call. Its context ends with the worker, which is stopped when the load
+// that started it is cancelled.
 func (w *worker) perform(call *fields, files map[string][]byte) (any, error) {
 	host, metrics := w.owner.Load().host, w.model.metrics
 	switch call.Method {

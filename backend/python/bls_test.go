@@ -2,6 +2,8 @@ package python
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,7 +14,7 @@ import (
 )
 
 // holding makes the host keep each inner request for the test.
-func holding(r *rig) <-chan *backend.Request {
+func holding(r *fixture) <-chan *backend.Request {
 	inner := make(chan *backend.Request, 8)
 	r.infer = func(_ string, request *backend.Request) error {
 		inner <- request
@@ -24,7 +26,7 @@ func holding(r *rig) <-chan *backend.Request {
 func TestCallFollowsTheRequestsThatItServes(t *testing.T) {
 	t.Parallel()
 	type key struct{}
-	r := newRig(t)
+	r := newFixture(t)
 	inner := holding(r)
 	s := r.serve("", `
 def execute(self, requests):
@@ -39,7 +41,9 @@ def execute(self, requests):
 	equal(t, call.HoldsCaller, true)
 	equal(t, call.Context.Value(key{}), "trace")
 	a.cancel()
-	time.Sleep(50 * time.Millisecond)
+	s.await("the first cancellation", func(w *worker) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(w.requests)), func(x *exchange) bool { return x.cancelled })
+	})
 	check(t, call.Context.Err())
 	b.cancel()
 	receive(t, call.Context.Done())
@@ -56,7 +60,7 @@ def execute(self, requests):
 func TestModelSeesItsTraceContext(t *testing.T) {
 	t.Parallel()
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-	s := newRig(t).serve("", `
+	s := newFixture(t).serve("", `
 def execute(self, requests):
     return [pb.InferenceResponse(parameters=json.loads(r.trace().get_context() or "{}")) for r in requests]`)
 	traced, plain := newCaller(t), newCaller(t)
@@ -68,7 +72,7 @@ def execute(self, requests):
 
 func TestCallsFromManyThreadsGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.infer = func(_ string, request *backend.Request) error {
 		request.Reply(request.Inputs...)
 		return nil
@@ -87,7 +91,7 @@ def execute(self, requests):
 
 func TestCallEndsWithItsFutureItsIteratorOrItsWorker(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	inner := holding(r)
 	s := r.serve(decoupled, `
 async def execute(self, requests):
@@ -102,7 +106,7 @@ async def execute(self, requests):
 	for range 3 {
 		call := receive(t, inner)
 		equal(t, call.HoldsCaller, false)
-		if call.Sender.(*innerCall).flags&flagStream != 0 {
+		if call.Sender.(*blsCall).flags&flagStream != 0 {
 			call.Send(backend.Response{Outputs: []backend.Tensor{number("y", 1)}})
 		}
 		receive(t, call.Context.Done())
@@ -112,7 +116,7 @@ async def execute(self, requests):
 
 func TestUnreadStreamOfACallIsBounded(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	inner := holding(r)
 	s := r.serve("", `
 def execute(self, requests):
@@ -130,8 +134,14 @@ def execute(self, requests):
 		}
 		call.Reply()
 	}()
-	eventually(t, "the window to fill", func() bool { return sent.Load() >= callWindow/size })
-	time.Sleep(100 * time.Millisecond)
+	// The channel holds one signal, so the second is accepted only once a Send waits for credit.
+	for credited, signals := call.Sender.(*blsCall).credited, 0; signals < 2; signals++ {
+		select {
+		case credited <- struct{}{}:
+		case <-time.After(testTimeout):
+			t.Fatalf("no Send waited, and %d responses were sent", sent.Load())
+		}
+	}
 	equal(t, sent.Load(), callWindow/size)
 	equal(t, s.ask(1).y(), count)
 }

@@ -52,7 +52,7 @@ func (c *channel) post(f *frame) int {
 var packets = sync.Pool{New: func() any { return new(packet) }}
 
 // answer sends the one frame that the worker is waiting for. If that is small, it fits in the
-// socket's buffer, and is written without a hand-off.
+// socket's buffer, and is written at once instead of by the flush goroutine.
 func (c *channel) answer(f *frame) {
 	p := packets.Get().(*packet)
 	defer packets.Put(p)

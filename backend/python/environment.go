@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"go.uber.org/zap"
-
-	"github.com/nerite-server/nerite/internal/pythonspec"
 )
 
 // FindInterpreter returns the Python that the flag names: an executable, a command or an
@@ -69,11 +67,11 @@ type environment struct {
 	archive *archive
 }
 
-// environment returns the one in a folder or an archive, or for "" the server's.
+// environment returns the environment in a folder or an archive. An empty path means the server's.
 func (b *pythonBackend) environment(ctx context.Context, path string, log *zap.Logger) (*environment, error) {
 	if path == "" {
 		if b.options.Interpreter == "" {
-			return nil, pythonspec.ErrNoInterpreter
+			return nil, errNoInterpreter
 		}
 		return &environment{interpreter: b.options.Interpreter}, nil
 	}
@@ -90,7 +88,7 @@ func (b *pythonBackend) environment(ctx context.Context, path string, log *zap.L
 		if env.archive, err = b.archives.acquire(ctx, root, info, log); err != nil {
 			return nil, err
 		}
-		env.root = env.archive.scratch.dir
+		env.root = env.archive.tempDir.dir
 	}
 	if env.interpreter = interpreterIn(env.root); env.interpreter == "" {
 		b.archives.release(env.archive)
@@ -106,15 +104,16 @@ if [ -f "$nerite_root/bin/activate" ]; then . "$nerite_root/bin/activate"
 else for script in "$nerite_root"/etc/conda/activate.d/*.sh; do [ -f "$script" ] && . "$script"; done; fi
 PATH=$nerite_root/bin:$PATH exec "${nerite_command[@]}"`
 
-// defaultVariables yield to the server's own. The thresholds are the highest to which glibc would
+// defaultVariables apply unless the server's environment sets them. The thresholds are the highest to which glibc would
 // raise them by itself. With lower ones, it gives each batch's arrays back to the system, and the
 // page faults of the next take longer than a simple model.
 var defaultVariables = []string{
 	"PYTHONIOENCODING=utf-8:backslashreplace", "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=67108864",
 }
 
-func (e *environment) command(args []string) *exec.Cmd {
-	cmd := exec.Command(e.interpreter, args...)
+// command returns a run of the interpreter, which is killed when the context ends.
+func (e *environment) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, e.interpreter, args...)
 	cmd.Env = slices.Concat(defaultVariables, os.Environ())
 	if e.root == "" {
 		return cmd
@@ -128,8 +127,9 @@ func (e *environment) command(args []string) *exec.Cmd {
 		prefix = "VIRTUAL_ENV="
 	}
 	if bash := lookPath("bash"); bash != "" {
-		cmd = exec.Command(bash, append([]string{"-c", activateScript, "bash", e.root, e.interpreter}, args...)...)
+		cmd = exec.CommandContext(ctx, bash, append([]string{"-c", activateScript, "bash", e.root, e.interpreter}, args...)...)
 	}
+	cmd.WaitDelay = exitGrace // A child of an activation script may hold the output open.
 	cmd.Env = append(variables, prefix+e.root, "PYTHONNOUSERSITE=1")
 	return cmd
 }

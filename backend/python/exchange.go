@@ -23,7 +23,7 @@ type exchange struct {
 	queue      []delivery
 	delivering bool
 
-	owed int // Credit that is not sent yet. Only the delivering goroutine uses it.
+	unsentCredit int // Credit that is not sent yet. Only the delivering goroutine uses it.
 }
 
 type delivery struct {
@@ -36,7 +36,7 @@ type delivery struct {
 func (w *worker) execute(batch []*backend.Request) {
 	p := packets.Get().(*packet)
 	defer packets.Put(p)
-	if !w.enter(p, batch) {
+	if !w.register(p, batch) {
 		<-w.alive.Done()
 		for _, request := range batch {
 			request.Fail(backend.Errorf(backend.Unavailable, "%w", context.Cause(w.alive)))
@@ -48,11 +48,11 @@ func (w *worker) execute(batch []*backend.Request) {
 	w.awaitRoom(ahead)
 }
 
-// enter encodes and records the requests, unless the worker has ended.
-func (w *worker) enter(p *packet, batch []*backend.Request) bool {
+// register encodes the requests and records them as pending. It returns false if the worker has ended.
+func (w *worker) register(p *packet, batch []*backend.Request) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.over {
+	if w.exited {
 		return false
 	}
 	exchanges, now := make([]exchange, len(batch)), time.Now()
@@ -61,7 +61,7 @@ func (w *worker) enter(p *packet, batch []*backend.Request) bool {
 	for i, request := range batch {
 		w.lastID++
 		x := &exchanges[i]
-		x.id, x.batch, x.request, request.ComputeStart = w.lastID, w.pace.sent, request, now
+		x.id, x.batch, x.request, request.ComputeStart = w.lastID, w.pipeline.sent, request, now
 		f := frame{
 			kind: kindRequest, id: x.id, tensors: request.Inputs, fields: requestFields(request),
 			names: append(append(names[:0], request.ID, ""), request.Outputs...),
@@ -101,8 +101,8 @@ func (w *worker) cancel(x *exchange) {
 	}
 	x.cancelled = true
 	w.control.post(&frame{kind: kindCancel, id: x.id})
-	for _, call := range w.inner {
-		if w.orphaned(call) {
+	for _, call := range w.blsCalls {
+		if w.allCancelled(call) {
 			call.cancel()
 		}
 	}
@@ -131,8 +131,8 @@ func (w *worker) respond(f *frame) {
 	if response.Final || response.Reschedule {
 		delete(w.requests, f.id)
 	}
-	if x != nil && w.model.inFlight == 1 && x.batch == w.pace.done+1 {
-		x.request.ComputeStart = w.pace.since // It may have waited behind another.
+	if x != nil && w.model.inFlight == 1 && x.batch == w.pipeline.done+1 {
+		x.request.ComputeStart = w.pipeline.since // A batch that was sent ahead started later than it was sent.
 	}
 	w.mu.Unlock()
 	if x != nil {
@@ -146,7 +146,7 @@ func (w *worker) deliver(x *exchange, d delivery) {
 		x.unwatch()
 		x.request.ComputeEnd = time.Now()
 	}
-	if !w.model.decoupled() {
+	if !w.model.traits().Decoupled {
 		x.request.Send(d.response)
 		return
 	}
@@ -156,7 +156,9 @@ func (w *worker) deliver(x *exchange, d delivery) {
 	x.queue = append(x.queue, d)
 	if !x.delivering {
 		x.delivering = true
-		go w.drain(x) // Nobody waits for it: it may outlast the worker, but not the request's context.
+		// A slow client must not delay a restart, so the worker does not wait for this goroutine.
+		// It returns at the latest when the request's context ends.
+		go w.drain(x)
 	}
 }
 
@@ -173,9 +175,9 @@ func (w *worker) drain(x *exchange) {
 		for _, d := range taken {
 			x.request.Send(d.response)
 			d.buffer.Release()
-			if x.owed += d.cost; x.owed >= responseWindow/2 {
-				w.control.post(&frame{kind: kindCredit, id: x.id, count: uint64(x.owed)})
-				x.owed = 0
+			if x.unsentCredit += d.cost; x.unsentCredit >= responseWindow/2 {
+				w.control.post(&frame{kind: kindCredit, id: x.id, count: uint64(x.unsentCredit)})
+				x.unsentCredit = 0
 			}
 		}
 		clear(taken)

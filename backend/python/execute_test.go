@@ -42,7 +42,7 @@ func randomTensor(random *rand.Rand, name string) backend.Tensor {
 
 func TestRandomBatchesComeBackUnchanged(t *testing.T) {
 	t.Parallel()
-	s, random := newRig(t).serve("", echo), rand.New(rand.NewPCG(1, 2))
+	s, random := newFixture(t).serve("", echo), rand.New(rand.NewPCG(1, 2))
 	for range 40 {
 		var callers []*caller
 		var batch []*backend.Request
@@ -68,7 +68,7 @@ func TestRandomBatchesComeBackUnchanged(t *testing.T) {
 
 func TestRequestKeepsItsSchedulingFieldsAndOddFloats(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve("", `
+	s := newFixture(t).serve("", `
 def execute(self, requests):
     (r,) = requests
     seen = r.request_id(), r.correlation_id(), r.flags(), r.timeout(), r.requested_output_names()
@@ -85,7 +85,7 @@ def execute(self, requests):
 
 func TestInputsAreAlignedWritableAndOutliveExecute(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve("", `
+	s := newFixture(t).serve("", `
 kept = []
 def execute(self, requests):
     array = requests[0].inputs()[0].as_numpy()
@@ -104,7 +104,7 @@ def execute(self, requests):
 
 func TestMisuseFailsTheRequestAndSparesTheWorker(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve("", `
+	s := newFixture(t).serve("", `
 def execute(self, requests):
     return eval(requests[0].request_id(), globals(), {"r": requests[0]})`)
 	for code, want := range map[string]string{
@@ -134,7 +134,9 @@ def execute(self, requests):
     threading.Thread(target=self.produce, args=(requests[0].get_response_sender(), x(requests[0]))).start()
 def produce(self, sender, count):
     if not count:
-        return sender.send(y(self.sent), FINAL)
+        waiting = any(frame.f_code.co_name == "_await_credit"
+            for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+        return sender.send(y(self.sent if waiting else -1), FINAL)
     for n in range(count):
         sender.send(y(n))
         self.sent += 1
@@ -148,12 +150,11 @@ def produce(self, sender, count):
 
 func TestSlowClientHoldsUpOnlyItsOwnStream(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	s := r.serve(decoupled, producer)
 	const count, window = 2000, responseWindow / overhead
 	slow := s.ask(count)
-	eventually(t, "the window to fill", func() bool { return s.ask(0).y() > window/2 })
-	time.Sleep(200 * time.Millisecond)
+	eventually(t, "the window to fill", func() bool { return s.ask(0).y() >= 0 })
 	if sent := s.ask(0).y(); sent > window+2 {
 		t.Errorf("%d responses were sent to a client that reads none", sent)
 	}
@@ -167,13 +168,13 @@ func TestSlowClientHoldsUpOnlyItsOwnStream(t *testing.T) {
 func TestCancellationAndFinalizeWakeABlockedSend(t *testing.T) {
 	t.Parallel()
 	for _, how := range []string{"cancel", "finalize"} {
-		r := newRig(t)
+		r := newFixture(t)
 		s := r.serve(decoupled, producer+`
 def finalize(self):
     for thread in threading.enumerate():
         if "produce" in thread.name: thread.join()`)
 		slow := s.ask(1 << 40)
-		eventually(t, "the window to fill", func() bool { return s.ask(0).y() > responseWindow/overhead-20 })
+		eventually(t, "the window to fill", func() bool { return s.ask(0).y() >= 0 })
 		map[string]func(){"cancel": slow.cancel, "finalize": s.close}[how]()
 		r.awaitLog("sender is closed")
 	}
@@ -181,7 +182,7 @@ def finalize(self):
 
 func TestSlowClientDoesNotStallTheEventLoop(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve(decoupled, `
+	s := newFixture(t).serve(decoupled, `
 async def execute(self, requests):
     sender = requests[0].get_response_sender()
     for n in range(x(requests[0])):
@@ -195,7 +196,7 @@ async def execute(self, requests):
 
 func TestForgottenFinalFlagIsSupplied(t *testing.T) {
 	t.Parallel()
-	c := newRig(t).serve(decoupled, `
+	c := newFixture(t).serve(decoupled, `
 def execute(self, requests):
     requests[0].get_response_sender().send(y(4))`).ask(0)
 	equal(t, c.y(), 4)
@@ -205,7 +206,7 @@ def execute(self, requests):
 
 func TestRescheduledRequestMayUseItsFirstSender(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve(decoupled+" sequence_batching { iterative_sequence: true }", `
+	s := newFixture(t).serve(decoupled+" sequence_batching { iterative_sequence: true }", `
 def execute(self, requests):
     (r,) = requests
     if r.flags():
@@ -227,7 +228,7 @@ def execute(self, requests):
 
 func TestReadinessAndCancellationReachABusyWorker(t *testing.T) {
 	t.Parallel()
-	s := newRig(t).serve("", `
+	s := newFixture(t).serve("", `
 busy = False
 async def is_ready(self):
     return not self.busy
@@ -258,45 +259,44 @@ func TestQuickWorkerIsSentBatchesAheadOnlyWhereNothingIsLost(t *testing.T) {
 		holds  bool
 		ahead  int
 	}{{"", false, batchesAhead - 1}, {"", true, 0}, {"dynamic_batching {}", false, 0}} {
-		s := newRig(t).serve(each.config, `
+		s := newFixture(t).serve(each.config, `
 def execute(self, requests):
     (r,) = requests
     while x(r) and not r.is_cancelled():
         time.sleep(0.001)
     return [y(x(r))]`)
 		w := s.Instance.(*instance).worker
-		eventually(t, "a quick batch", func() bool {
-			s.ask(0).y()
-			time.Sleep(20 * time.Millisecond)
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			return w.pace.quick && w.pace.done == w.pace.sent
-		})
-		callers, returned := make([]*caller, 2*batchesAhead), make(chan int, 2*batchesAhead)
+		w.mu.Lock()
+		w.pipeline.quick = true
+		w.mu.Unlock()
+		callers, unfinished := make([]*caller, 2*batchesAhead), make(chan int, 2*batchesAhead)
 		for i := range callers {
 			callers[i] = newCaller(t, number("x", int64(i+1)))
 			callers[i].HoldsCaller = each.holds
 		}
 		go func() {
-			for i, c := range callers {
+			for _, c := range callers {
 				s.Execute([]*backend.Request{c.Request})
-				returned <- i
+				w.mu.Lock()
+				unfinished <- int(w.pipeline.sent - w.pipeline.done)
+				w.mu.Unlock()
 			}
 		}()
-		for range each.ahead {
-			receive(t, returned)
-		}
-		time.Sleep(100 * time.Millisecond)
-		equal(t, len(returned), 0)
+		s.await("the pipeline to fill", func(w *worker) bool { return int(w.pipeline.sent) > each.ahead })
 		for i, c := range callers {
 			c.cancel()
 			equal(t, c.y(), int64(i+1))
+		}
+		for range callers {
+			if n := receive(t, unfinished); n > each.ahead {
+				t.Fatalf("Execute returned with %d batches unfinished, want at most %d", n, each.ahead)
+			}
 		}
 	}
 }
 
 func BenchmarkExecute(b *testing.B) {
-	s := newRig(b).serve("", `
+	s := newFixture(b).serve("", `
 def execute(self, requests):
     return [pb.InferenceResponse([pb.Tensor("y", pb.get_input_tensor_by_name(r, "x").as_numpy())]) for r in requests]`)
 	for _, each := range []struct{ batch, size int }{{1, 64}, {32, 64}, {1, 588 << 10}} {

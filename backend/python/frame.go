@@ -43,16 +43,16 @@ const (
 )
 
 const (
-	flagStart      uint16 = 1 << iota // Of a sequence.
-	flagEnd                           // Of a sequence.
-	flagMore                          // The next request belongs to the same batch.
-	flagFinal                         // The last response.
-	flagReschedule                    // The last response of this round.
-	flagDirect                        // The worker awaits the answer on the work channel.
-	flagStream                        // The worker accepts any number of responses.
-	flagHolds                         // The instance is blocked until the answer comes.
-	flagReplace                       // Sets a metric, rather than adding to it.
-	flagJSON                          // The request's tensors came as JSON.
+	flagStart       uint16 = 1 << iota // Of a sequence.
+	flagEnd                            // Of a sequence.
+	flagMore                           // The next request belongs to the same batch.
+	flagFinal                          // The last response.
+	flagReschedule                     // The last response of this round.
+	flagDirect                         // The worker awaits the answer on the work channel.
+	flagStream                         // The worker accepts any number of responses.
+	flagHoldsCaller                    // The instance is blocked until the answer comes.
+	flagReplace                        // Sets a metric, rather than adding to it.
+	flagJSON                           // The request's tensors came as JSON.
 )
 
 // Back-pressure: a response costs its size and an overhead, and each request has a window.
@@ -74,7 +74,7 @@ type frame struct {
 	fields  *fields
 	tensors []backend.Tensor
 
-	// A frame that was read has a size, and one hold on the buffer behind its tensors.
+	// A frame that was read has a size, and holds one reference to the buffer behind its tensors.
 	size   int
 	buffer *backend.Buffer
 }
@@ -83,12 +83,12 @@ var le = binary.LittleEndian
 
 // A packet is encoded frames. Large tensors are retained rather than copied into it.
 type packet struct {
-	bytes []byte
-	gaps  []gap
+	bytes    []byte
+	external []externalData
 }
 
-// A gap is data that belongs before bytes[at].
-type gap struct {
+// An externalData is a large tensor's data, which is written from where it is, before bytes[at].
+type externalData struct {
 	at     int
 	data   []byte
 	buffer *backend.Buffer
@@ -128,7 +128,7 @@ func (p *packet) add(f *frame) int {
 	return size
 }
 
-// addTensor returns how many bytes it left out as a gap.
+// addTensor returns how many bytes it left out of p.bytes as external data.
 func (p *packet) addTensor(t *backend.Tensor) (left int) {
 	var extra []byte
 	if len(t.Parameters) > 0 {
@@ -148,7 +148,7 @@ func (p *packet) addTensor(t *backend.Tensor) (left int) {
 		p.bytes = append(p.bytes, t.Data...)
 	} else {
 		t.Buffer.Retain()
-		p.gaps = append(p.gaps, gap{len(p.bytes), t.Data, t.Buffer})
+		p.external = append(p.external, externalData{len(p.bytes), t.Data, t.Buffer})
 		left = len(t.Data)
 	}
 	p.pad(len(t.Data))
@@ -158,7 +158,7 @@ func (p *packet) addTensor(t *backend.Tensor) (left int) {
 // pieces returns what to write, in order.
 func (p *packet) pieces(into [][]byte) [][]byte {
 	start := 0
-	for _, g := range p.gaps {
+	for _, g := range p.external {
 		into, start = append(into, p.bytes[start:g.at], g.data), g.at
 	}
 	if start < len(p.bytes) {
@@ -169,11 +169,11 @@ func (p *packet) pieces(into [][]byte) [][]byte {
 
 // reset empties the packet and releases its tensors.
 func (p *packet) reset() {
-	for _, g := range p.gaps {
+	for _, g := range p.external {
 		g.buffer.Release()
 	}
-	clear(p.gaps)
-	p.bytes, p.gaps = p.bytes[:0], p.gaps[:0]
+	clear(p.external)
+	p.bytes, p.external = p.bytes[:0], p.external[:0]
 	if cap(p.bytes) > 1<<20 {
 		p.bytes = nil
 	}
@@ -202,7 +202,8 @@ func readFrame(r *bufio.Reader) (frame, error) {
 	return f, err
 }
 
-// A cursor hands out bytes until it is asked for too many, and from then on none.
+// A cursor reads bytes in order. After a read past the end it is short and returns nothing, so
+// its user checks for that only once.
 type cursor struct {
 	rest  []byte
 	short bool

@@ -21,10 +21,10 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
-// A rig is a backend with real workers, and a host that passes their calls to infer.
-type rig struct {
+// A fixture is a backend with real workers, and a host that passes their calls to infer.
+type fixture struct {
 	backend.Host
 	t        testing.TB
 	backend  backend.Backend
@@ -34,14 +34,14 @@ type rig struct {
 	infer    func(model string, request *backend.Request) error
 }
 
-func newRig(t testing.TB) *rig {
+func newFixture(t testing.TB) *fixture {
 	t.Helper()
 	interpreter, err := FindInterpreter("../../bin/nerite-env")
 	if err != nil {
 		t.Fatalf("run `make build` first: %v", err)
 	}
 	core, logs := observer.New(zap.DebugLevel)
-	r := &rig{t: t, registry: prometheus.NewRegistry(), logs: logs, log: zap.New(core)}
+	r := &fixture{t: t, registry: prometheus.NewRegistry(), logs: logs, log: zap.New(core)}
 	if r.backend, err = New(Options{Interpreter: interpreter, Log: r.log}); err != nil {
 		t.Fatal(err)
 	}
@@ -55,18 +55,18 @@ func newRig(t testing.TB) *rig {
 	return r
 }
 
-func (r *rig) Metrics() prometheus.Registerer { return r.registry }
+func (r *fixture) Metrics() prometheus.Registerer { return r.registry }
 
-func (r *rig) Config(string, int64) (*inference.ModelConfig, error) { return nil, nil }
+func (r *fixture) Config(string, int64) (*inference.ModelConfig, error) { return nil, nil }
 
-func (r *rig) Infer(model string, _ int64, request *backend.Request) error {
+func (r *fixture) Infer(model string, _ int64, request *backend.Request) error {
 	return r.infer(model, request)
 }
 
 const (
 	decoupled = "model_transaction_policy { decoupled: true }"
 	preamble  = `
-import asyncio, ctypes, json, os, subprocess, threading, time
+import asyncio, ctypes, json, os, subprocess, sys, threading, time, traceback
 import numpy as np
 import triton_python_backend_utils as pb
 
@@ -87,7 +87,11 @@ type served struct {
 }
 
 // load serves a class with these methods.
-func (r *rig) load(config, methods string) (*served, error) {
+func (r *fixture) load(config, methods string) (*served, error) {
+	return r.loadWithin(r.t.Context(), config, methods)
+}
+
+func (r *fixture) loadWithin(ctx context.Context, config, methods string) (*served, error) {
 	spec := backend.Spec{
 		Config: new(inference.ModelConfig), Version: 1, Complete: true, Log: r.log, Host: r,
 		Dir: filepath.Join(r.t.TempDir(), "m"),
@@ -98,12 +102,12 @@ func (r *rig) load(config, methods string) (*served, error) {
 	source := preamble + strings.ReplaceAll(methods, "\n", "\n    ") + "\n"
 	check(r.t, os.WriteFile(filepath.Join(spec.VersionDir, "model.py"), []byte(source), 0o644))
 
-	m, err := r.backend.Open(r.t.Context(), spec)
+	m, err := r.backend.Open(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
 	s := &served{t: r.t, health: make(chan error, 100)}
-	s.Instance, err = m.Initialize(r.t.Context(), backend.InstanceSpec{
+	s.Instance, err = m.Initialize(ctx, backend.InstanceSpec{
 		Name: "m_0", Kind: inference.ModelInstanceGroup_KIND_CPU, Host: r, SetHealth: func(err error) { s.health <- err },
 	})
 	if err != nil {
@@ -111,7 +115,7 @@ func (r *rig) load(config, methods string) (*served, error) {
 		return nil, err
 	}
 	s.close = sync.OnceFunc(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 		defer cancel()
 		check(r.t, s.Finalize(ctx))
 		check(r.t, m.Close())
@@ -120,14 +124,14 @@ func (r *rig) load(config, methods string) (*served, error) {
 	return s, nil
 }
 
-func (r *rig) serve(config, methods string) *served {
+func (r *fixture) serve(config, methods string) *served {
 	r.t.Helper()
 	s, err := r.load(config, methods)
 	check(r.t, err)
 	return s
 }
 
-func (r *rig) awaitLog(part string) {
+func (r *fixture) awaitLog(part string) {
 	r.t.Helper()
 	eventually(r.t, "the log to mention "+part, func() bool { return r.logs.FilterMessageSnippet(part).Len() > 0 })
 }
@@ -177,6 +181,17 @@ func (s *served) ask(x int64) *caller {
 	return c
 }
 
+// await waits for a condition on the worker's state, which it tests under the worker's lock.
+func (s *served) await(what string, condition func(*worker) bool) {
+	s.t.Helper()
+	w := s.Instance.(*instance).worker
+	eventually(s.t, what, func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return condition(w)
+	})
+}
+
 // begin is ask without the wait for execute.
 func (s *served) begin(x int64) *caller {
 	c := newCaller(s.t, number("x", x))
@@ -189,7 +204,7 @@ func receive[T any](t testing.TB, from <-chan T) T {
 	select {
 	case value := <-from:
 		return value
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("nothing came")
 		panic("unreachable")
 	}
@@ -197,7 +212,7 @@ func receive[T any](t testing.TB, from <-chan T) T {
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !condition(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("waited in vain for " + what)
 		}

@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	firstBackoff = 100 * time.Millisecond
-	lastBackoff  = 10 * time.Second
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 10 * time.Second
 	// A worker that has lived this long is restarted as if it were the first to die.
-	steadyLife = 30 * time.Second
-	probeLimit = 5 * time.Second
+	stableUptime = 30 * time.Second
+	probeLimit   = 5 * time.Second
 )
 
 // An instance keeps one initialized worker running.
@@ -23,17 +23,17 @@ type instance struct {
 	model *model
 	spec  backend.InstanceSpec
 	log   *zap.Logger
-	// retire ends the supervision, and retired is closed when that has stopped.
-	retire  context.CancelFunc
-	retired chan struct{}
+	// stopSupervisor ends the goroutine that restarts the worker, which then closes supervisorDone.
+	stopSupervisor context.CancelFunc
+	supervisorDone chan struct{}
 
 	health sync.Mutex // Orders the calls of SetHealth.
 
-	mu      sync.Mutex // Guards the fields below.
-	worker  *worker
-	down    error // Why the worker is not serving.
-	hasSay  bool  // The model has an is_ready method.
-	probing *probe
+	mu       sync.Mutex // Guards the fields below.
+	worker   *worker
+	down     error // Why the worker is not serving.
+	hasProbe bool  // The model has an is_ready method.
+	probing  *probe
 }
 
 // A probe is one call of is_ready, shared by all who ask meanwhile.
@@ -43,12 +43,12 @@ type probe struct {
 }
 
 func newInstance(ctx context.Context, m *model, spec backend.InstanceSpec) (*instance, error) {
-	i := &instance{model: m, spec: spec, log: m.spec.Log.With(zap.String("instance", spec.Name)), retired: make(chan struct{})}
+	i := &instance{model: m, spec: spec, log: m.spec.Log.With(zap.String("instance", spec.Name)), supervisorDone: make(chan struct{})}
 	w, err := i.start(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ctx, i.retire = context.WithCancel(context.Background())
+	ctx, i.stopSupervisor = context.WithCancel(context.Background())
 	go i.supervise(ctx, w)
 	return i, nil
 }
@@ -59,27 +59,27 @@ func (i *instance) start(ctx context.Context) (*worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	lost := make(chan error, 1)
-	w.owner.Store(&owner{host: i.spec.Host, log: i.log, lost: func(err error) {
-		lost <- err
-		i.lose(w, err)
+	exited := make(chan error, 1)
+	w.owner.Store(&owner{host: i.spec.Host, log: i.log, onExit: func(err error) {
+		exited <- err
+		i.markDown(w, err)
 	}})
-	var hasSay bool
-	if err := w.call(ctx, w.work, "initialize", i.model.initializeArgument(i.spec), &hasSay); err != nil {
+	var hasProbe bool
+	if err := w.call(ctx, w.work, "initialize", i.model.initializeArgument(i.spec), &hasProbe); err != nil {
 		w.stop()
 		return nil, err
 	}
 
 	i.health.Lock()
-	if len(lost) > 0 {
+	if len(exited) > 0 {
 		i.health.Unlock()
 		w.stop()
-		return nil, <-lost
+		return nil, <-exited
 	}
 	defer i.health.Unlock()
 	i.mu.Lock()
 	wasDown := i.down != nil
-	i.worker, i.down, i.hasSay = w, nil, hasSay
+	i.worker, i.down, i.hasProbe = w, nil, hasProbe
 	i.mu.Unlock()
 	if wasDown {
 		i.spec.SetHealth(nil)
@@ -87,8 +87,8 @@ func (i *instance) start(ctx context.Context) (*worker, error) {
 	return w, nil
 }
 
-// lose takes the instance out of service, if w is the worker that serves it.
-func (i *instance) lose(w *worker, cause error) {
+// markDown takes the instance out of service, if w is the worker that serves it.
+func (i *instance) markDown(w *worker, cause error) {
 	i.health.Lock()
 	defer i.health.Unlock()
 	down := backend.Errorf(backend.Unavailable, "%w, and is being restarted", cause)
@@ -105,14 +105,14 @@ func (i *instance) lose(w *worker, cause error) {
 }
 
 func nextBackoff(previous, lived time.Duration) time.Duration {
-	if lived >= steadyLife {
-		return firstBackoff
+	if lived >= stableUptime {
+		return minBackoff
 	}
-	return min(max(2*previous, firstBackoff), lastBackoff)
+	return min(max(2*previous, minBackoff), maxBackoff)
 }
 
 func (i *instance) supervise(ctx context.Context, w *worker) {
-	defer close(i.retired)
+	defer close(i.supervisorDone)
 	var backoff time.Duration
 	for {
 		var lived time.Duration
@@ -150,13 +150,13 @@ func (i *instance) Execute(batch []*backend.Request) {
 
 func (i *instance) Ready(ctx context.Context) error {
 	i.mu.Lock()
-	if i.down != nil || !i.hasSay {
+	if i.down != nil || !i.hasProbe {
 		defer i.mu.Unlock()
 		return i.down
 	}
 	if i.probing == nil {
 		i.probing = &probe{done: make(chan struct{})}
-		go i.ask(i.worker, i.probing) // It returns when the worker answers or ends.
+		go i.runProbe(i.worker, i.probing) // It returns when the worker answers or ends.
 	}
 	p := i.probing
 	i.mu.Unlock()
@@ -174,7 +174,7 @@ func (i *instance) Ready(ctx context.Context) error {
 	}
 }
 
-func (i *instance) ask(w *worker, p *probe) {
+func (i *instance) runProbe(w *worker, p *probe) {
 	defer close(p.done)
 	var ready bool
 	if err := w.call(context.Background(), w.control, "ready", nil, &ready); err != nil {
@@ -189,8 +189,8 @@ func (i *instance) ask(w *worker, p *probe) {
 }
 
 func (i *instance) Finalize(ctx context.Context) error {
-	i.retire()
-	<-i.retired
+	i.stopSupervisor()
+	<-i.supervisorDone
 	i.mu.Lock()
 	w, serving := i.worker, i.down == nil
 	i.down = backend.Errorf(backend.Unavailable, "the model is unloaded")

@@ -25,12 +25,16 @@ func TestDeadWorkerFailsItsRequestWithTheCauseAndIsReplaced(t *testing.T) {
 		"os.close(5)":                  "closed its connection",
 		"ctypes.PyDLL(None).sleep(99)": "execution time limit of 2s",
 		"os.fork() and os._exit(4)":    "exited with status 4",
-		"os.fork() and os._exit(5); os.setsid(); time.sleep(3); os._exit(0)": "exited with status 5",
+		"os.fork() and os._exit(5); os.setsid(); time.sleep(999)": "exited with status 5",
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
-			s := r.serve(`parameters { key: "EXECUTION_TIMEOUT_SECONDS" value { string_value: "2" } }`, `
+			r := newFixture(t)
+			config := ""
+			if strings.Contains(cause, "time limit") {
+				config = `parameters { key: "EXECUTION_TIMEOUT_SECONDS" value { string_value: "2" } }`
+			}
+			s := r.serve(config, `
 def execute(self, requests):
     if x(requests[0]):
         `+code+`
@@ -50,7 +54,7 @@ def execute(self, requests):
 
 func TestFailedRestartIsRetried(t *testing.T) {
 	t.Parallel()
-	r, marker := newRig(t), filepath.Join(t.TempDir(), "broken")
+	r, marker := newFixture(t), filepath.Join(t.TempDir(), "broken")
 	s := r.serve("", fmt.Sprintf(`
 def initialize(self, args):
     assert not os.path.exists(%q), "still broken"
@@ -68,15 +72,15 @@ def execute(self, requests):
 }
 
 func TestBackoffDoublesUpToALimitAndForgets(t *testing.T) {
-	equal(t, nextBackoff(0, time.Second), firstBackoff)
+	equal(t, nextBackoff(0, time.Second), minBackoff)
 	equal(t, nextBackoff(time.Second, time.Second), 2*time.Second)
-	equal(t, nextBackoff(lastBackoff, 0), lastBackoff)
-	equal(t, nextBackoff(lastBackoff, steadyLife), firstBackoff)
+	equal(t, nextBackoff(maxBackoff, 0), maxBackoff)
+	equal(t, nextBackoff(maxBackoff, stableUptime), minBackoff)
 }
 
 func TestFinalizeDoesNotOutlastItsContext(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	s := r.serve("", `
 def execute(self, requests):
     print("stuck", end="")
@@ -101,7 +105,7 @@ func TestLoadErrorNamesTheCause(t *testing.T) {
 		{"", "\ndef initialize(self, args): 1 / 0", `model.py", line 12, in initialize`},
 		{"", "\ndef (", "SyntaxError"},
 		{"", "\npass", "has no execute method"},
-		{"", "\nos.write(2, b'last words'); os._exit(7)", "status 7, after writing:\nlast words"},
+		{"", "\nos.write(2, b'farewell'); os._exit(7)", "status 7, after writing:\nfarewell"},
 		{"", "\ndef auto_complete_config(config): pass", "must return its ModelConfig"},
 		{"max_batch_size: 8", "\ndef auto_complete_config(config): config.set_max_batch_size(4)", "max_batch_size is 8"},
 		{parameter("EXECUTION_ENV_PATH", "$$TRITON_MODEL_DIRECTORY/1"), execute, "m/1 has no bin/python"},
@@ -109,7 +113,7 @@ func TestLoadErrorNamesTheCause(t *testing.T) {
 		{parameter("EXECUTION_TIMEOUT_SECONDS", "soon"), execute, "parameters[EXECUTION_TIMEOUT_SECONDS]"},
 		{parameter("FORCE_CPU_ONLY_INPUT_TENSORS", "true"), execute, `expected "yes" or "no"`},
 	} {
-		_, err := newRig(t).load(each.config, each.methods)
+		_, err := newFixture(t).load(each.config, each.methods)
 		mentions(t, err, each.want)
 		if strings.Contains(err.Error(), "nerite_worker") {
 			t.Errorf("the worker's own frames show in: %v", err)
@@ -118,7 +122,7 @@ func TestLoadErrorNamesTheCause(t *testing.T) {
 }
 
 func TestSettingsAreHonouredWarnedAboutOrRefused(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	b, err := New(Options{Log: r.log, Settings: map[string]string{"execution-timeout-seconds": "1.5", "shm-default-byte-size": "1"}})
 	check(t, err)
 	equal(t, b.(*pythonBackend).executionLimit, 1500*time.Millisecond)
@@ -137,7 +141,7 @@ def initialize(self, args):
 def execute(self, requests):
     self.metric.increment(x(requests[0]) or os._exit(1))
     return [y(self.metric.value())]`
-	r := newRig(t)
+	r := newFixture(t)
 	old := r.serve("", counting)
 	equal(t, old.ask(2).y(), 2)
 	old.ask(0)

@@ -26,7 +26,7 @@ func (k metricKind) String() string {
 var (
 	metricName = regexp.MustCompile(`^[a-zA-Z_:][a-zA-Z0-9_:]*$`)
 	labelName  = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
-	// One clash of names would fail the whole of /metrics.
+	// These prefixes are refused, because one clash with the server's names would fail all of /metrics.
 	reservedName = regexp.MustCompile(`^(nerite|go|process|nv_(cache|cpu|energy|gpu|inference|model|pinned))_`)
 )
 
@@ -54,7 +54,7 @@ type series struct {
 	counts []uint64 // One more than bounds.
 }
 
-// Describe is silent, since the families come and go.
+// Describe sends nothing, which tells Prometheus that the set of metrics can change.
 func (c *customMetrics) Describe(chan<- *prometheus.Desc) {}
 
 func (c *customMetrics) Collect(out chan<- prometheus.Metric) {
@@ -112,7 +112,7 @@ func (m *modelMetrics) declare(name, help string, kind metricKind) error {
 	defer m.all.mu.Unlock()
 	f := &family{name: name, kind: kind, series: map[string]*series{}}
 	for _, other := range m.all.families {
-		if other.name == name && other.kind != kind || other.spans(name) || f.spans(other.name) {
+		if other.name == name && other.kind != kind || other.exports(name) || f.exports(other.name) {
 			return fmt.Errorf("metric %q of kind %v clashes with the %v %q of a loaded model", name, kind, other.kind, other.name)
 		}
 	}
@@ -126,8 +126,8 @@ func (m *modelMetrics) declare(name, help string, kind metricKind) error {
 	return nil
 }
 
-// spans reports whether the family is a histogram that exports samples of this name.
-func (f *family) spans(name string) bool {
+// exports reports whether the family is a histogram that exports samples of this name.
+func (f *family) exports(name string) bool {
 	suffix, ok := strings.CutPrefix(name, f.name)
 	return ok && f.kind == histogram && (suffix == "_bucket" || suffix == "_count" || suffix == "_sum")
 }
@@ -150,7 +150,7 @@ func (m *modelMetrics) open(name string, labels map[string]string, bounds []floa
 			return 0, fmt.Errorf("the buckets %v of metric %q must ascend", bounds, name)
 		}
 	}
-	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" }) // As Prometheus reads them.
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" }) // To Prometheus an empty label is an absent one.
 	key := fmt.Sprintf("%q", labels)
 	s := f.series[key]
 	if s == nil {

@@ -29,7 +29,7 @@ func (t describedTensor) dataType() inference.DataType {
 	return inference.DataType(parsed)
 }
 
-// dims stands in for a scalar's shape, which a config cannot give.
+// dims returns the shape, with [1] for a scalar, because a config cannot declare an empty one.
 func (t describedTensor) dims() []int64 {
 	if len(t.Shape) == 0 {
 		return []int64{1}
@@ -44,7 +44,7 @@ func (m *model) openMLServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.spare <- w
+	m.preloaded <- w
 	var described description
 	if err := w.call(ctx, w.work, "describe", nil, &described); err != nil {
 		return err

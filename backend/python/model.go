@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,12 +16,12 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/gpu"
-	"github.com/nerite-server/nerite/internal/pythonspec"
 	"github.com/nerite-server/nerite/internal/tritonjson"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
-// A model is one version of a Python model. Only Open changes its plain fields.
+// A model is one version of a Python model. Its fields do not change after Open, unless they
+// synchronize themselves.
 type model struct {
 	backend *pythonBackend
 	spec    backend.Spec
@@ -32,20 +33,26 @@ type model struct {
 	// inFlight is how many batches a worker runs at once.
 	inFlight  int
 	instances atomic.Int32
-	metrics   *modelMetrics
-	restarts  prometheus.Counter
-	// spare holds the worker that completed the config, until an instance takes it.
-	spare chan *worker
+	// traits may be called once the server has settled the config, which is before Initialize.
+	traits   func() backend.Traits
+	metrics  *modelMetrics
+	restarts prometheus.Counter
+	// preloaded holds the worker that completed the config, until an instance takes it.
+	preloaded chan *worker
 }
 
 func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	if b.options.CheckOnly {
+		return b.check(ctx, spec)
+	}
 	if err := b.export(spec.Host.Metrics()); err != nil {
 		return nil, err
 	}
 	m := &model{
 		backend: b, spec: spec, adapter: "triton", inFlight: 1,
 		debug:   spec.Config.GetName() == b.options.DebugModel,
-		metrics: b.metrics.forModel(), spare: make(chan *worker, 1),
+		metrics: b.metrics.forModel(), preloaded: make(chan *worker, 1),
+		traits: sync.OnceValue(func() backend.Traits { return backend.TraitsOf(spec.Config) }),
 	}
 	if err := m.open(ctx); err != nil {
 		return nil, errors.Join(err, m.Close())
@@ -55,7 +62,7 @@ func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Mo
 }
 
 func (m *model) open(ctx context.Context) error {
-	how, err := pythonspec.Read(m.spec, m.backend.executionLimit)
+	how, err := readRunSpec(m.spec, m.backend.executionLimit)
 	if err != nil {
 		return err
 	}
@@ -63,7 +70,7 @@ func (m *model) open(ctx context.Context) error {
 		m.limit = how.Limit
 	}
 	if m.env, err = m.backend.environment(ctx, how.Environment, m.spec.Log); err != nil {
-		return how.BlameEnvironment(err)
+		return how.environmentError(err)
 	}
 	switch {
 	case how.MLServer:
@@ -80,7 +87,7 @@ func (m *model) complete(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.spare <- w
+	m.preloaded <- w
 	var text json.RawMessage
 	if err := w.call(ctx, w.work, "complete", m.configJSON(), &text); err != nil || string(text) == "null" {
 		return err
@@ -95,15 +102,13 @@ func (m *model) complete(ctx context.Context) error {
 }
 
 func (m *model) configJSON() string {
-	text, _ := tritonjson.Marshal(m.spec.Config) // Only a NaN could fail it, and the model then says so.
+	text, _ := tritonjson.Marshal(m.spec.Config) // This fails only for a NaN, and the worker then reports invalid JSON.
 	return string(text)
 }
 
-func (m *model) decoupled() bool { return m.spec.Config.GetModelTransactionPolicy().GetDecoupled() }
-
 func (m *model) takeWorker(ctx context.Context) (*worker, error) {
 	select {
-	case w := <-m.spare:
+	case w := <-m.preloaded:
 		return w, nil
 	default:
 		return startWorker(ctx, m)
@@ -111,7 +116,7 @@ func (m *model) takeWorker(ctx context.Context) (*worker, error) {
 }
 
 func (m *model) initializeArgument(instance backend.InstanceSpec) any {
-	return map[string]any{"decoupled": m.decoupled(), "args": map[string]string{
+	return map[string]any{"decoupled": m.traits().Decoupled, "args": map[string]string{
 		"model_config":             m.configJSON(),
 		"model_instance_kind":      strings.TrimPrefix(instance.Kind.String(), "KIND_"),
 		"model_instance_name":      instance.Name,
@@ -135,7 +140,7 @@ func (m *model) GPUs() (int, error) { return gpu.Count() }
 
 func (m *model) Close() error {
 	select {
-	case w := <-m.spare:
+	case w := <-m.preloaded:
 		w.stop()
 	default:
 	}

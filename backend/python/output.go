@@ -9,8 +9,8 @@ import (
 
 const (
 	longestLine = 32 << 10
-	// linePatience is how long a line that lacks its end is held back.
-	linePatience = 100 * time.Millisecond
+	// partialLineDelay is how long a line that lacks its end is held back.
+	partialLineDelay = 100 * time.Millisecond
 )
 
 // relayLines passes on what a worker prints, line by line, until the pipe ends or is closed.
@@ -32,7 +32,7 @@ func relayLines(pipe *os.File, emit func(string)) {
 		buffer = append(buffer[:0], rest[whole:]...)
 		var deadline time.Time
 		if len(buffer) > 0 {
-			deadline = time.Now().Add(linePatience)
+			deadline = time.Now().Add(partialLineDelay)
 		}
 		_ = pipe.SetReadDeadline(deadline)
 	}

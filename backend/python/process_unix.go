@@ -3,14 +3,17 @@
 package python
 
 import (
+	"context"
 	"embed"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -19,12 +22,14 @@ import (
 //go:embed worker/*.py worker/*/*.py
 var sources embed.FS
 
-// A process is a worker's interpreter, which leads a process group with its children.
+// A process is a worker's interpreter, in a process group with its children. On Linux the group's
+// leader is a small parent of the worker, which also ends the children that leave the group. See
+// worker/nerite_worker/reaper.py.
 //
 // Each socket runs one way. On a shared one, every read would wake the side that waits for it.
 type process struct {
 	cmd     *exec.Cmd
-	scratch *scratch
+	tempDir *tempDir
 	// The main thread reads work, and another thread control.
 	work, control           *os.File
 	answers, stdout, stderr *os.File
@@ -36,7 +41,7 @@ type process struct {
 // startProcess starts a worker. One that is debugged gets the server's terminal.
 func startProcess(env *environment, args []string, debug bool, log *zap.Logger) (_ *process, err error) {
 	p := new(process)
-	if p.scratch, err = newScratch(log); err != nil {
+	if p.tempDir, err = newTempDir(log); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -44,7 +49,7 @@ func startProcess(env *environment, args []string, debug bool, log *zap.Logger) 
 			p.close()
 		}
 	}()
-	if err := os.CopyFS(p.scratch.dir, sources); err != nil {
+	if err := os.CopyFS(p.tempDir.dir, sources); err != nil {
 		return nil, err
 	}
 	var theirs [5]*os.File
@@ -59,11 +64,11 @@ func startProcess(env *environment, args []string, debug bool, log *zap.Logger) 
 		}
 		defer theirs[i].Close()
 	}
-	script := filepath.Join(p.scratch.dir, "worker", "start_worker.py")
+	script := filepath.Join(p.tempDir.dir, "worker", "start_worker.py")
 	if debug {
 		args = append(args, "debug")
 	}
-	p.cmd = env.command(append([]string{"-u", "-B", script}, args...))
+	p.cmd = env.command(context.Background(), append([]string{"-u", "-B", script}, args...)...)
 	p.cmd.ExtraFiles, p.cmd.Stdout, p.cmd.Stderr = theirs[:3], theirs[3], theirs[4]
 	// Only from another session can a process read a terminal on which it is not in the foreground.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: !debug, Setsid: debug}
@@ -73,7 +78,7 @@ func startProcess(env *environment, args []string, debug bool, log *zap.Logger) 
 	if err := p.cmd.Start(); err != nil {
 		return nil, fmt.Errorf("starting Python: %w", err)
 	}
-	p.scratch.guardGroup(p.cmd.Process.Pid)
+	p.tempDir.guardGroup(p.cmd.Process.Pid)
 	return p, nil
 }
 
@@ -87,7 +92,7 @@ func socketPair(reading bool) (ours, theirs *os.File, err error) {
 	}
 	for _, fd := range pair {
 		unix.CloseOnExec(fd)
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // Only for speed.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) // The default size works too, only more slowly.
 	}
 	if err := unix.SetNonblock(pair[0], reading); err != nil {
 		return nil, nil, errors.Join(err, unix.Close(pair[0]), unix.Close(pair[1]))
@@ -95,10 +100,10 @@ func socketPair(reading bool) (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(pair[0]), "worker"), os.NewFile(uintptr(pair[1]), "server"), nil
 }
 
-// wait says how the interpreter ended, once it has and its children are killed too.
+// wait waits for the interpreter to end, kills its group, and says how it ended.
 func (p *process) wait() string {
 	_ = p.cmd.Wait()
-	p.kill()
+	p.signal(-p.cmd.Process.Pid, syscall.SIGKILL)
 	p.mu.Lock()
 	p.ended = true
 	p.mu.Unlock()
@@ -118,11 +123,25 @@ func (p *process) wait() string {
 	return fmt.Sprintf("was killed by %s (%s)", unix.SignalName(status.Signal()), status.Signal())
 }
 
+// reaperGrace is how long the reaper may take to end a worker and its children.
+const reaperGrace = 5 * time.Second
+
+// kill ends the worker and its children, without waiting for that.
 func (p *process) kill() {
+	killGroup := func() { p.signal(-p.cmd.Process.Pid, syscall.SIGKILL) }
+	if runtime.GOOS != "linux" {
+		killGroup()
+		return
+	}
+	p.signal(p.cmd.Process.Pid, syscall.SIGTERM)
+	time.AfterFunc(reaperGrace, killGroup)
+}
+
+func (p *process) signal(target int, signal syscall.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.ended { // Afterwards the group's number may be another's.
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
+	if !p.ended { // Afterwards the number may be another process's.
+		_ = syscall.Kill(target, signal)
 	}
 }
 
@@ -133,5 +152,5 @@ func (p *process) close() {
 	for _, file := range []*os.File{p.work, p.control, p.answers, p.stdout, p.stderr} {
 		file.Close()
 	}
-	p.scratch.remove()
+	p.tempDir.remove()
 }

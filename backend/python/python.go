@@ -14,7 +14,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/pythonspec"
 )
 
 // Options configures the backend.
@@ -25,6 +24,9 @@ type Options struct {
 	Settings map[string]string
 	// DebugModel names a model that gets the terminal, for breakpoint(), and has no time limits.
 	DebugModel string
+	// CheckOnly makes Open read a model without running any of its code. Such a model cannot be
+	// initialized.
+	CheckOnly bool
 	// Log may be nil.
 	Log *zap.Logger
 }
@@ -64,9 +66,9 @@ func New(options Options) (backend.Backend, error) {
 func (b *pythonBackend) apply(key, value string) (err error) {
 	switch key {
 	case "execution-timeout-seconds":
-		b.executionLimit, err = pythonspec.ParseSeconds(value)
+		b.executionLimit, err = parseSeconds(value)
 	case "stub-timeout-seconds":
-		b.startLimit, err = pythonspec.ParseSeconds(value)
+		b.startLimit, err = parseSeconds(value)
 	case "shm-default-byte-size", "shm-growth-byte-size", "shm-region-prefix-name", "shm_message_queue_size",
 		"thread-pool-size":
 		b.options.Log.Warn("this Python backend setting has no effect: workers use no shared memory or thread pool",

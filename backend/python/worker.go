@@ -20,10 +20,11 @@ import (
 )
 
 const (
-	// lastWords is how long the output of a dead worker is awaited, should a stray child hold it open.
-	lastWords = 200 * time.Millisecond
-	// exitPatience is how long a worker may take to exit after finalize.
-	exitPatience = 2 * time.Second
+	// outputGrace is how long the last output of a dead worker is read. A child that outlives it
+	// could keep the pipes open for ever.
+	outputGrace = 200 * time.Millisecond
+	// exitGrace is how long an unloaded worker may take to leave execute, and to exit after finalize.
+	exitGrace = 2 * time.Second
 )
 
 // A worker is one process of a model, from its start to its end. It is never restarted.
@@ -43,19 +44,19 @@ type worker struct {
 	lastID   uint64
 	requests map[uint64]*exchange
 	calls    map[uint64]chan *fields
-	inner    map[uint64]*innerCall
+	blsCalls map[uint64]*blsCall
 	killed   error // Why the server has killed the process.
 	stderr   []string
-	pace     pace
-	over     bool
+	pipeline pipeline
+	exited   bool
 }
 
 // An owner is who a worker runs for: at first the model, and then one of its instances.
 type owner struct {
 	host backend.Host
 	log  *zap.Logger
-	// lost is told of the worker's end before its requests are. It may be nil.
-	lost func(error)
+	// onExit is called when the worker has ended, before its requests fail. It may be nil.
+	onExit func(error)
 }
 
 // startWorker returns a worker that has imported the model.
@@ -68,9 +69,9 @@ func startWorker(ctx context.Context, m *model) (*worker, error) {
 	w := &worker{
 		model: m, process: p, work: newChannel(p.work), control: newChannel(p.control),
 		gone:     make(chan struct{}),
-		requests: map[uint64]*exchange{}, calls: map[uint64]chan *fields{}, inner: map[uint64]*innerCall{},
+		requests: map[uint64]*exchange{}, calls: map[uint64]chan *fields{}, blsCalls: map[uint64]*blsCall{},
 	}
-	w.pace.room.L = &w.mu
+	w.pipeline.room.L = &w.mu
 	w.owner.Store(&owner{host: m.spec.Host, log: m.spec.Log})
 	w.alive, w.end = context.WithCancelCause(context.Background())
 	go w.run()
@@ -98,50 +99,52 @@ func (w *worker) run() {
 	var reading sync.WaitGroup
 	reading.Go(w.read)
 	reading.Go(func() { relayLines(p.stdout, func(line string) { w.log().Info(line) }) })
-	reading.Go(func() { relayLines(p.stderr, w.complain) })
+	reading.Go(func() { relayLines(p.stderr, w.logStderr) })
 	w.running.Go(func() { w.work.flush(w.alive) })
 	w.running.Go(func() { w.control.flush(w.alive) })
 
 	how := p.wait()
-	timer := time.AfterFunc(lastWords, func() { _ = errors.Join(p.answers.Close(), p.stdout.Close(), p.stderr.Close()) })
+	timer := time.AfterFunc(outputGrace, func() { _ = errors.Join(p.answers.Close(), p.stdout.Close(), p.stderr.Close()) })
 	reading.Wait()
 	timer.Stop()
-	w.bury(how)
+	w.handleExit(how)
 	w.running.Wait()
 	p.close()
 }
 
-func (w *worker) complain(line string) {
+func (w *worker) logStderr(line string) {
 	w.log().Info(line, zap.String("stream", "stderr"))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stderr = append(w.stderr[max(len(w.stderr)-19, 0):], line)
 }
 
-// bury ends everything that waited for the process.
-func (w *worker) bury(how string) {
+// handleExit fails every request and call that waited for the process.
+func (w *worker) handleExit(how string) {
 	w.mu.Lock()
 	cause := w.killed
 	if cause == nil {
 		cause = errors.New(how)
 	}
 	requests := w.requests
-	w.requests, w.over = nil, true
+	w.requests, w.exited = nil, true
 	w.mu.Unlock()
 
 	err := backend.Errorf(backend.CodeOf(cause), "the Python worker of model %q %w", w.model.spec.Config.GetName(), cause)
-	if lost := w.owner.Load().lost; lost != nil {
-		lost(err)
+	if onExit := w.owner.Load().onExit; onExit != nil {
+		onExit(err)
 	}
 	w.end(err)
 	for _, x := range requests {
 		w.deliver(x, delivery{response: backend.Response{Err: err, Final: true}})
 	}
-	w.cancelInner()
-	w.endBatches(math.MaxUint32) // Only now, or the next batch would come to this instance.
+	w.cancelBLSCalls()
+	// This lets Execute return. It comes last, so that the instance is out of service before the
+	// batcher looks for one to take the next batch.
+	w.endBatches(math.MaxUint32)
 }
 
-// kill ends the process, for a reason that follows "the worker".
+// kill ends the process. The reason continues a sentence that begins with "the worker".
 func (w *worker) kill(reason error) {
 	w.mu.Lock()
 	if w.killed == nil {
@@ -157,7 +160,8 @@ func (w *worker) stop() {
 	<-w.gone
 }
 
-// finalize lets the model clean up, and then stops the worker.
+// finalize lets the model clean up, and then stops the worker. A model that is stuck in execute
+// would never get to its finalize, so it is stopped without.
 func (w *worker) finalize(ctx context.Context) error {
 	defer w.stop()
 	w.mu.Lock()
@@ -166,11 +170,18 @@ func (w *worker) finalize(ctx context.Context) error {
 		w.control.post(&frame{kind: kindCancel, id: id})
 	}
 	w.mu.Unlock()
+	stuck := time.AfterFunc(exitGrace, func() {
+		if !w.model.debug && w.isExecuting() {
+			w.log().Warn("the model is unloaded without its finalize, because execute has not returned")
+			w.process.kill()
+		}
+	})
+	defer stuck.Stop()
 	err := w.call(ctx, w.work, "finalize", nil, nil)
 	select {
 	case <-w.alive.Done():
 	case <-ctx.Done():
-	case <-time.After(exitPatience):
+	case <-time.After(exitGrace):
 	}
 	return err
 }
@@ -223,8 +234,9 @@ func (w *worker) read() {
 			return
 		}
 		if err != nil {
-			// A process that exits closes its socket first, and its own status says more.
-			time.AfterFunc(lastWords*2, func() { w.kill(errors.New("closed its connection to the server")) })
+			// A process that exits closes its socket first. It gets a moment to finish, because its
+			// exit status explains more than the closed socket does.
+			time.AfterFunc(exitGrace, func() { w.kill(errors.New("closed its connection to the server")) })
 			return
 		}
 	}
@@ -241,7 +253,7 @@ func (w *worker) handle(f *frame) error {
 	case f.kind == kindRequest && len(f.names) >= 2:
 		w.infer(f)
 	case f.kind == kindCancel || f.kind == kindCredit:
-		w.steerInner(f)
+		w.controlBLSCall(f)
 	case f.kind == kindCall && f.fields != nil:
 		w.serve(f)
 	case f.kind == kindReply && f.fields != nil:

@@ -48,6 +48,6 @@ func (s *settings) backends(log *zap.Logger) ([]backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	pythonBackend, err := python.New(python.Options{Interpreter: interpreter, Settings: config["python"], DebugModel: s.debugModel, Log: log})
+	pythonBackend, err := python.New(python.Options{Interpreter: interpreter, Settings: config["python"], DebugModel: s.debugModel, CheckOnly: s.checkOnly, Log: log})
 	return []backend.Backend{onnxBackend, pythonBackend, ensemble.New(), repeat.New()}, err
 }

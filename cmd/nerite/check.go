@@ -39,15 +39,10 @@ func (i *inspection) declare(command *cobra.Command) {
 
 // inspect judges what a path names. Unless runCode is set, it runs none of a model's code.
 func (i *inspection) inspect(ctx context.Context, path string, runCode bool) ([]*repository.Finding, error) {
+	i.checkOnly = !runCode
 	backends, err := i.backends(zap.NewNop())
 	if err != nil {
 		return nil, err
-	}
-	for n, b := range backends {
-		if info := b.Info(); info.Name == "python" && !runCode {
-			interpreter, _ := i.interpreter() // backends has found it.
-			backends[n] = pythonReader{info, interpreter}
-		}
 	}
 	var single loose
 	defer single.remove()

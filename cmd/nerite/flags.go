@@ -35,6 +35,8 @@ type settings struct {
 	backendConfig      []string
 	python, debugModel string
 	onnxLibrary        string
+	// checkOnly is set by `nerite check`, whose backends must run none of a model's code.
+	checkOnly bool
 }
 
 type port struct {

@@ -1,6 +1,7 @@
 """Starts a worker: start_worker.py ADAPTER MODEL_FILE REPOSITORY [debug].
 
-The server's requests arrive on descriptor 3 and its interruptions on 4. Answers leave on 5.
+Descriptor 3 is the work channel and 4 the control channel, both from the server. Everything for
+the server leaves on 5.
 """
 
 import faulthandler
@@ -11,7 +12,10 @@ import sys
 
 
 def compile_from_source(repository: str) -> None:
-    """Bytecode is trusted by size and whole seconds, so it could hide a quick edit."""
+    """Ignores cached bytecode in the repository, which could hide an edit.
+
+    Python trusts it while the source has the same size and the same time in whole seconds.
+    """
     own = tuple(os.path.join(folder, "") for folder in (repository, os.path.realpath(repository)))
     loader = importlib.machinery.SourceFileLoader
     cached = loader.get_code
@@ -47,8 +51,12 @@ def main() -> None:
         sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}; 3.10 or later is needed")
     adapter, model_file, repository, *debug = sys.argv[1:]
     del sys.argv[1:]  # Some models parse the command line.
+    if sys.platform == "linux":
+        from nerite_worker import reaper
+
+        reaper.fork_worker(sockets=(3, 4, 5))
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # The server asks where a worker hangs.
+    faulthandler.register(signal.SIGUSR1)  # The server sends it to see where a worker hangs.
     compile_from_source(repository)
     keep_bytecode_out_of(repository)
 

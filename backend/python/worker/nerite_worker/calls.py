@@ -31,10 +31,10 @@ class Batch:
     def __init__(self, first: int, count: int) -> None:
         self.first = first
         self.count = count
-        self.holds = True  # The instance takes no other batch meanwhile.
+        self.holds = True  # While this is true, the instance takes no other batch.
 
 
-# Follows execute into its coroutines, but not into its threads.
+# The batch that execute was given. Its coroutines inherit this, but its threads do not.
 current_batch: contextvars.ContextVar[Batch | None] = contextvars.ContextVar("batch", default=None)
 
 
@@ -46,7 +46,8 @@ class Calls:
         # The thread that may read its answers from the work channel, and the event loop's.
         self.reader_thread: int | None = threading.get_ident()
         self.loop_thread: int | None = None
-        # The latest batch of an ordinary model, which presumably waits for its threads.
+        # The latest batch of a model that is not decoupled. A call from another thread is
+        # counted as part of it, since execute probably waits for that thread.
         self.batch: Batch | None = None
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Frame], None]] = {}
@@ -216,6 +217,7 @@ class Responses(pb_utils.ResponseIterator):
         self._stream.link.send(frames.CANCEL, self._stream.id)
 
     def __del__(self) -> None:
-        # A call that nobody reads still runs to its end. This thread may hold the link's lock.
+        # A call that nobody reads still runs to its end, so its responses must be taken. Another
+        # thread does that, as the garbage collector may run this in the middle of a write.
         if not self._stream.ended and not sys.is_finalizing():
             _thread.start_new_thread(self._stream.discard, ())

@@ -14,7 +14,8 @@ from .calls import Calls
 from .frames import Frame
 from .link import OUT
 
-# To wait on the event loop's thread stalls every coroutine, so a stream may run further ahead.
+# Waiting on the event loop's thread stalls every coroutine, so a stream that is sent from there
+# gets this larger window.
 LOOP_WINDOW = 64 << 20
 
 
@@ -77,7 +78,7 @@ class Exchanges:
     def send(
         self, exchange: Exchange, response: pb_utils.InferenceResponse | None, final: bool
     ) -> bool:
-        """Sends for a response sender, unless that is closed."""
+        """Sends a response or the final flag. It returns False if the request has ended."""
         if not self.decoupled and not exchange.closed and (response is None) != exchange.answered:
             raise pb_utils.TritonModelException(
                 "a model that is not decoupled must send exactly one response for each request"
@@ -128,18 +129,23 @@ class Sender(pb_utils.InferenceResponseSender):
         self.exchange = exchange
 
     def _send(self, response: pb_utils.InferenceResponse | None, final: bool) -> bool:
+        if self._exchanges.link.in_child():
+            raise pb_utils.TritonModelException(
+                "a forked process cannot send responses: pass its results back to the model"
+            )
         return self._exchanges.send(self.exchange, response, final)
 
     def is_cancelled(self) -> bool:
         return self.exchange.cancelled
 
     def __del__(self) -> None:
-        if self.exchange.id in self._exchanges.open:  # This thread may hold the link's lock.
+        # The garbage collector may run this in the middle of a write, so another thread sends.
+        if self.exchange.id in self._exchanges.open and not self._exchanges.link.in_child():
             _thread.start_new_thread(self._exchanges.abandon, (self.exchange,))
 
 
 class Request(pb_utils.InferenceRequest):
-    """Decodes only what the model asks for."""
+    """A request from the server. Its names are decoded only if the model asks for them."""
 
     def __init__(self, exchanges: Exchanges, exchange: Exchange, frame: Frame) -> None:
         self._exchanges = exchanges

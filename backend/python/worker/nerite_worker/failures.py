@@ -1,4 +1,4 @@
-"""Puts exceptions into words. It works without NumPy, whose absence it may have to explain."""
+"""Formats exceptions for the server. It does not import NumPy, which may be what is missing."""
 
 import importlib.util
 import os
@@ -6,7 +6,7 @@ import shlex
 import sys
 import traceback
 
-OURS = os.path.dirname(os.path.dirname(__file__)), "<frozen importlib", *importlib.__path__
+WORKER_FILES = os.path.dirname(os.path.dirname(__file__)), "<frozen importlib", *importlib.__path__
 PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -35,7 +35,7 @@ def summary(error: BaseException) -> str:
 def report(error: BaseException) -> str:
     """Returns the summary, followed by the traceback through the model's code."""
     trace = traceback.TracebackException.from_exception(error)
-    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(OURS)]
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(WORKER_FILES)]
     if not trace.stack:
         return summary(error)
     return f"{summary(error)}\n{''.join(trace.format()).rstrip()}"

@@ -34,7 +34,9 @@ SHORT = 256  # Longer descriptions are not worth the memory of a cache.
 Parts = list[Any]  # Objects with contiguous buffers.
 
 
-def _describe(name: str, datatype: int, shape: tuple[int, ...], size: int, extra: str) -> bytes:
+def _encode_description(
+    name: str, datatype: int, shape: tuple[int, ...], size: int, extra: str
+) -> bytes:
     text, parameters = name.encode(), extra.encode()
     rest = struct.pack(f"<{len(shape)}q", *shape) + text + parameters
     rest += PADDING[(TENSOR.size + len(rest)) & 15]
@@ -42,7 +44,7 @@ def _describe(name: str, datatype: int, shape: tuple[int, ...], size: int, extra
     return TENSOR.pack(length, datatype, len(shape), size, len(text), len(parameters)) + rest
 
 
-def _understand(description: bytes) -> tuple[Any, ...]:
+def _decode_description(description: bytes) -> tuple[Any, ...]:
     _, datatype, rank, size, name_size, extra_size = TENSOR.unpack_from(description)
     shape = struct.unpack_from(f"<{rank}q", description, TENSOR.size)
     start = TENSOR.size + 8 * rank
@@ -53,8 +55,8 @@ def _understand(description: bytes) -> tuple[Any, ...]:
 
 
 # A model sees the same few names and shapes over and over.
-_describe_again = functools.lru_cache(1024)(_describe)
-_understand_again = functools.lru_cache(1024)(_understand)
+_encode_description_cached = functools.lru_cache(1024)(_encode_description)
+_decode_description_cached = functools.lru_cache(1024)(_decode_description)
 
 
 def encode(
@@ -78,7 +80,7 @@ def encode(
     for tensor in tensors:
         data, extra = tensor._data, tensor._parameters
         length = data.nbytes
-        describe = _describe if extra else _describe_again
+        describe = _encode_description if extra else _encode_description_cached
         description = describe(tensor._name, tensor._type, tensor._shape, length, extra)
         parts += description, data, PADDING[length & 15]
         size += len(description) + (length + 15 & -16)
@@ -134,10 +136,10 @@ class Frame:
         at = HEADER.size + (self.names_size + self.fields_size + 15 & -16)
         while at < self.size:
             (length,) = LENGTH.unpack_from(data, at)
-            understand = _understand_again if length <= SHORT else _understand
+            decode = _decode_description_cached if length <= SHORT else _decode_description
             tensor = Tensor.__new__(Tensor)
             tensor._name, tensor._type, tensor._shape, tensor._parameters, shape, dtype, size = (
-                understand(data[at : at + length].tobytes())
+                decode(data[at : at + length].tobytes())
             )
             tensor._data = np.ndarray(shape, dtype, data, at + length)
             tensor._strings = None

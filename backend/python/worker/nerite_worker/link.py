@@ -6,7 +6,6 @@ thread reads the control channel, which carries whatever cannot wait for execute
 
 import collections
 import os
-import signal
 import threading
 import traceback
 from collections.abc import Callable
@@ -24,9 +23,34 @@ class Link:
         self.work = frames.Reader(WORK)
         self._control = frames.Reader(CONTROL)
         self._put_aside: collections.deque[Frame] = collections.deque()
-        # Keeps frames whole, and guards the end of each request. A finalizer that logs may run
-        # while it is held.
+        # Keeps frames whole, and guards the end of each request. It is reentrant because the
+        # garbage collector may run a __del__ that logs while it is held.
         self.lock = threading.RLock()
+        self._pid = os.getpid()
+        os.register_at_fork(after_in_child=self._disconnect)
+
+    def _disconnect(self) -> None:
+        """Keeps a forked child from reading the worker's requests or writing into its answers."""
+        with open(os.devnull, "r+b", 0) as nothing:
+            for descriptor in WORK, CONTROL, OUT:  # Closing them would free the numbers for reuse.
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+    def in_child(self) -> bool:
+        """Returns whether this process is a fork of the worker, made by Python or native code."""
+        return os.getpid() != self._pid
+
+    def exit_if_child(self, error: BaseException | None = None) -> None:
+        """Ends a forked child that has returned from the model's code, or raised the error there.
+
+        It exits as a script would. Otherwise it would go on to act as a second worker.
+        """
+        if not self.in_child():
+            return
+        code = error.code if isinstance(error, SystemExit) else error
+        if code is not None and not isinstance(code, int):
+            traceback.print_exception(error)
+            code = 1
+        os._exit(code or 0)
 
     def listen(self, handle: Callable[[Frame], None]) -> None:
         """Passes each frame of the control channel to handle, which must not block."""
@@ -64,6 +88,5 @@ class Link:
 
 
 def die() -> NoReturn:
-    """Ends the worker and its children."""
-    os.killpg(0, signal.SIGKILL)
+    """Ends the worker at once. An orderly exit would wait for the model's threads."""
     os._exit(1)

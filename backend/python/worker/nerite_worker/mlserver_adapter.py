@@ -24,7 +24,7 @@ from . import failures, frames
 from .frames import Frame
 from .link import OUT, WORK, die
 from .mlserver_messages import decode_request, encode_response
-from .worker import Worker
+from .worker import Worker, expose_to_pickle
 
 Error = pb_utils.TritonError
 CODES = {404: Error.NOT_FOUND, 501: Error.UNSUPPORTED, 503: Error.UNAVAILABLE}
@@ -47,9 +47,9 @@ class Adapter(Worker):
         logger.setLevel(logging.DEBUG)
 
     def step(self) -> None:
-        """Predicts until a call comes, which needs the loop for itself."""
+        """Runs the loop until a call comes from the server, whose method runs the loop itself."""
         self._loop.add_reader(WORK, self._read)
-        os.set_blocking(WORK, True)  # uvloop has changed it.
+        os.set_blocking(WORK, True)  # uvloop makes the descriptor non-blocking.
         self._loop.run_forever()
         if call := self._call:
             self._call = None
@@ -88,7 +88,9 @@ class Adapter(Worker):
         self._loop.run_until_complete(self._load(settings))
 
     async def _load(self, settings: Any) -> None:
-        self.model = settings.implementation(settings)
+        runtime = settings.implementation
+        expose_to_pickle(lambda: sys.modules.get(runtime.__module__))
+        self.model = runtime(settings)
         self.model.ready = await self.model.load()
         is_batched = settings.max_batch_size > 1 and settings.max_batch_time > 0
         self._predictor = AdaptiveBatcher(self.model) if is_batched else self.model
@@ -121,7 +123,9 @@ class Adapter(Worker):
                 raise MLServerError(f"MLServer cannot take this request: {error}") from None
             response = encode_response(await self._predictor.predict(request))
         except BaseException as error:
+            self.link.exit_if_child(error)
             response = pb_utils.InferenceResponse(error=describe_error(error))
+        self.link.exit_if_child()
         parts: frames.Parts = []
         size = frames.encode_response(parts, frame.id, response, frames.FINAL)
         if not frame.flags & frames.MORE:

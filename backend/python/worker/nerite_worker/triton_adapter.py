@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import sys
 import threading
@@ -16,7 +16,7 @@ from .calls import Batch, current_batch
 from .exchanges import Exchanges, Request, Sender
 from .frames import Frame
 from .link import OUT
-from .worker import Worker
+from .worker import Worker, expose_to_pickle
 
 if TYPE_CHECKING:
     import asyncio
@@ -43,19 +43,28 @@ class Adapter(Worker):
         elif frame.kind == frames.CALL:
             self.answer(frame)
 
-    def interrupt(self, frame: Frame) -> None:
+    def handle_control(self, frame: Frame) -> None:
         if frame.kind == frames.CANCEL:
             self.exchanges.cancel(frame.id)
         elif frame.kind == frames.CREDIT:
             self.exchanges.grant(frame.id, frame.count)
         else:
-            super().interrupt(frame)
+            super().handle_control(frame)
 
     def on_load(self, _: str) -> None:
         # As in Triton, the version folder is a package, so that relative imports work.
         folder, file = os.path.split(self.model_file)
         sys.path += folder, os.path.dirname(folder)
-        module = importlib.import_module(f"{os.path.basename(folder)}.{file.removesuffix('.py')}")
+        short_name = file.removesuffix(".py")
+        name = f"{os.path.basename(folder)}.{short_name}"
+        expose_to_pickle(lambda: sys.modules.get(name))
+        module = importlib.import_module(name)
+        # A pickle may also name the module "model". Importing that would run the file again, and
+        # give a second copy of each class.
+        if short_name not in sys.modules:
+            found = importlib.util.find_spec(short_name.partition(".")[0])
+            if found and found.origin == self.model_file:
+                sys.modules[short_name] = module
         self.model_class = getattr(module, "TritonPythonModel", None)
         if self.model_class is None:
             raise AttributeError(f"{self.model_file} defines no class TritonPythonModel")
@@ -71,7 +80,7 @@ class Adapter(Worker):
         return completed.as_dict()
 
     def on_initialize(self, argument: dict[str, Any]) -> bool:
-        """Returns whether the model has a say in its readiness."""
+        """Returns whether the model has an is_ready method."""
         self.exchanges.decoupled = argument["decoupled"]
         self.model = self.model_class()
         if hasattr(self.model, "initialize"):
@@ -167,12 +176,14 @@ class Adapter(Worker):
                 raise ValueError("execute returned a response to a request that it had answered")
 
     def _failure(self, requests: list[Request], error: BaseException) -> list[Any]:
+        self.link.exit_if_child(error)
         pb_utils.Logger.log_error(f"execute failed: {failures.report(error)}")
         response = pb_utils.InferenceResponse(error=pb_utils.TritonError(failures.summary(error)))
         return [response] * len(requests)
 
     def _finish(self, batch: Batch, requests: list[Request], responses: list[Any] | None) -> None:
         """Sends what execute returned, and frees the instance, in one write."""
+        self.link.exit_if_child()
         exchanges, size = self.exchanges, 0
         parts: frames.Parts = []
         with self.link.lock:

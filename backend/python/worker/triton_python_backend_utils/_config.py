@@ -4,6 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+# What the server writes for a property that the config leaves out.
+UNSET: tuple[object, ...] = None, False, "", [], "TYPE_INVALID", "FORMAT_NONE"
+
 
 def get_input_config_by_name(model_config: Mapping[str, Any], name: str) -> Any:
     """Returns the entry of an input in the parsed args["model_config"], or None."""
@@ -48,10 +51,10 @@ class ModelConfig:
                 raise _conflict(key, policy[key], value)
 
     def add_input(self, input: Mapping[str, Any]) -> None:
-        self._add("input", input, ("optional",))
+        self._add("input", input, ("optional", "allow_ragged_batch", "reshape", "format"))
 
     def add_output(self, output: Mapping[str, Any]) -> None:
-        self._add("output", output, ())
+        self._add("output", output, ("reshape", "label_filename"))
 
     def _add(self, field: str, tensor: Mapping[str, Any], optional: tuple[str, ...]) -> None:
         what = f"{field} {tensor.get('name', '')!r}"
@@ -60,7 +63,7 @@ class ModelConfig:
         for written in self._model_config.setdefault(field, []):
             if written["name"] == given["name"]:
                 for key, value in given.items():
-                    if written.get(key) not in (None, "TYPE_INVALID", [], value):
+                    if written.get(key) not in (*UNSET, value):
                         raise _conflict(f"{key} of {what}", written[key], value)
                 written.update(given)
                 return

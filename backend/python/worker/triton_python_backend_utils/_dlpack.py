@@ -56,7 +56,7 @@ class Producer:
 
 
 class Writable:
-    """Undoes NumPy's caution: what a plain capsule offers may be written to."""
+    """Presents an array as writable. NumPy marks one from a plain capsule as read-only."""
 
     def __init__(self, array: Array) -> None:
         self.owner = array

@@ -134,12 +134,12 @@ class InferenceRequest:
 
     def __init__(
         self,
-        request_id: str = "",
+        request_id: str | int = "",
         correlation_id: int | str = 0,
         inputs: Iterable[Tensor] = (),
         requested_output_names: Iterable[str] = (),
         model_name: str = "",
-        model_version: int = -1,
+        model_version: int | str = -1,
         flags: int = 0,
         timeout: int = 0,
         preferred_memory: PreferredMemory | None = None,
@@ -148,16 +148,20 @@ class InferenceRequest:
     ) -> None:
         if isinstance(requested_output_names, str):
             raise TypeError("requested_output_names must be a list of names, not a str")
-        self._request_id = request_id
+        self._request_id = _text("request_id", request_id)
         self._inputs = _tensors("inputs", inputs)
-        self._outputs = list(dict.fromkeys(requested_output_names))
-        self._model_name = model_name
+        self._outputs = list(
+            dict.fromkeys([_text("an output's name", name) for name in requested_output_names])
+        )
+        self._model_name = _text("model_name", model_name)
         self._trace = trace
         if correlation_id:
             is_text = isinstance(correlation_id, str)
             self._correlation_id = (
                 correlation_id if is_text else _integer("correlation_id", correlation_id, 0, 64)
             )
+        if isinstance(model_version, str) and model_version.isdecimal():  # As args gives it.
+            model_version = int(model_version)
         if model_version != -1:
             self._model_version = _integer("model_version", model_version, -1, 63)
         if flags:
@@ -249,6 +253,17 @@ def _tensors(what: str, given: Iterable[Tensor]) -> list[Tensor]:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{what} must hold Tensor objects, not {type(tensor).__name__}")
     return tensors
+
+
+def _text(what: str, value: Any) -> str:
+    """Also takes an integer or bytes, which is how an id or a name comes out of a tensor."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode()
+    if hasattr(value, "__index__"):
+        return str(operator.index(value))
+    raise TypeError(f"{what} must be a str or an integer, not {type(value).__name__}")
 
 
 def _integer(what: str, value: Any, lowest: int, bits: int) -> int:

@@ -1,21 +1,18 @@
 """What a model may ask of the server that runs it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Awaitable, Mapping
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ._errors import TritonModelException
 
-if TYPE_CHECKING:
-    from ._messages import InferenceRequest
-
 
 class Server(Protocol):
-    def infer(self, request: InferenceRequest, decoupled: bool) -> Any: ...
-    def infer_async(self, request: InferenceRequest, decoupled: bool) -> Awaitable[Any]: ...
+    """What the worker provides. A request is an InferenceRequest, whose module builds on this."""
+
+    def infer(self, request: Any, decoupled: bool) -> Any: ...
+    def infer_async(self, request: Any, decoupled: bool) -> Awaitable[Any]: ...
     def ask(self, method: str, files: Mapping[str, bytes] | None = None, **fields: Any) -> Any: ...
     def log(self, level: int, message: str) -> None: ...
     def measure(self, metric: int, replace: bool, value: float) -> None: ...

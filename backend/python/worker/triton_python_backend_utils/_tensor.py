@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _dlpack
+from ._dlpack import CPU, consume, export
 from ._errors import TritonModelException
 from ._types import (
     BF16,
@@ -60,7 +60,7 @@ class Tensor:
     @staticmethod
     def from_dlpack(name: str, source: Any, parameters: Parameters | None = None) -> Tensor:
         """Wraps a DLPack capsule, or an object with __dlpack__ such as a PyTorch tensor."""
-        array, is_bf16 = _dlpack.consume(name, source)
+        array, is_bf16 = consume(name, source)
         tensor = Tensor(name, array, parameters)
         if is_bf16:
             tensor._type = BF16
@@ -100,10 +100,10 @@ class Tensor:
     def __dlpack__(self, stream: object = None, **options: Any) -> Any:
         if self._type == BYTES:
             raise TritonModelException(f"tensor {self._name!r} holds strings, which DLPack cannot")
-        return _dlpack.export(self._data, self._type, options)
+        return export(self._data, self._type, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU, 0
+        return CPU, 0
 
     def __repr__(self) -> str:
         return f"<Tensor {self._name!r} of shape {self.shape()}>"

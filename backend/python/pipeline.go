@@ -14,8 +14,8 @@ const (
 	quickBatch   = 5 * time.Millisecond
 )
 
-// pace follows a worker's way through its batches. The worker's mu guards it.
-type pace struct {
+// A pipeline counts the batches that a worker was sent and those that it has finished. The worker's mu guards it.
+type pipeline struct {
 	sent, done uint64
 	room       sync.Cond // Broadcast when done grows.
 	// since is when the worker last began a batch after a pause, or finished one.
@@ -28,12 +28,12 @@ type pace struct {
 // runsAhead reports whether nothing is lost when requests leave the queue early: no other
 // instance could take them, no scheduler could merge or reorder them, and no stream holds them up.
 func (m *model) runsAhead() bool {
-	return m.instances.Load() == 1 && m.spec.Config.GetSchedulingChoice() == nil && !m.decoupled()
+	return m.instances.Load() == 1 && m.spec.Config.GetSchedulingChoice() == nil && !m.traits().Decoupled
 }
 
-// beginBatch needs w.mu.
+// beginBatch counts a batch as sent. The caller holds w.mu.
 func (w *worker) beginBatch(now time.Time) {
-	if w.pace.sent++; w.pace.sent == w.pace.done+1 {
+	if w.pipeline.sent++; w.pipeline.sent == w.pipeline.done+1 {
 		w.restartClock(now)
 	}
 }
@@ -42,19 +42,19 @@ func (w *worker) endBatches(count uint64) {
 	now := time.Now()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pace.done, w.pace.quick = min(w.pace.done+count, w.pace.sent), now.Sub(w.pace.since) < quickBatch
+	w.pipeline.done, w.pipeline.quick = min(w.pipeline.done+count, w.pipeline.sent), now.Sub(w.pipeline.since) < quickBatch
 	w.restartClock(now)
-	w.pace.room.Broadcast()
+	w.pipeline.room.Broadcast()
 }
 
-// restartClock needs w.mu.
+// restartClock starts the execution time limit anew. The caller holds w.mu.
 func (w *worker) restartClock(now time.Time) {
-	w.pace.since = now
-	if w.pace.limit != nil {
-		w.pace.limit.Stop()
+	w.pipeline.since = now
+	if w.pipeline.limit != nil {
+		w.pipeline.limit.Stop()
 	}
-	if w.model.limit > 0 && w.pace.done < w.pace.sent {
-		w.pace.limit = time.AfterFunc(w.model.limit, w.overrun)
+	if w.model.limit > 0 && w.pipeline.done < w.pipeline.sent {
+		w.pipeline.limit = time.AfterFunc(w.model.limit, w.killAtTimeLimit)
 	}
 }
 
@@ -65,17 +65,23 @@ func (w *worker) awaitRoom(ahead bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for {
-		busy := int(w.pace.sent - w.pace.done)
-		if busy < w.model.inFlight || ahead && w.pace.quick && busy < batchesAhead {
+		busy := int(w.pipeline.sent - w.pipeline.done)
+		if busy < w.model.inFlight || ahead && w.pipeline.quick && busy < batchesAhead {
 			return
 		}
-		w.pace.room.Wait()
+		w.pipeline.room.Wait()
 	}
 }
 
-// overrun ends a worker that is past the execution time limit, and logs where it was.
-func (w *worker) overrun() {
+// killAtTimeLimit ends a worker that is past the execution time limit, and logs where it was.
+func (w *worker) killAtTimeLimit() {
 	w.process.dumpStacks()
-	time.Sleep(50 * time.Millisecond)
+	time.Sleep(50 * time.Millisecond) // The worker needs a moment to print them.
 	w.kill(backend.Errorf(backend.DeadlineExceeded, "was stopped at its execution time limit of %v", w.model.limit))
+}
+
+func (w *worker) isExecuting() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.pipeline.done < w.pipeline.sent
 }

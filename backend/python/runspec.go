@@ -1,6 +1,4 @@
-// Package pythonspec reads how a Python model is to be run, without running any of it. The Python
-// backend and `nerite check` so agree on what is wrong.
-package pythonspec
+package python
 
 import (
 	"cmp"
@@ -18,8 +16,8 @@ import (
 	"github.com/nerite-server/nerite/internal/textfile"
 )
 
-// MLServerFile holds the settings of an MLServer runtime.
-const MLServerFile = "model-settings.json"
+// mlserverFile holds the settings of an MLServer runtime.
+const mlserverFile = "model-settings.json"
 
 const (
 	cpuOnlyParameter     = "FORCE_CPU_ONLY_INPUT_TENSORS"
@@ -27,11 +25,12 @@ const (
 	limitParameter       = "EXECUTION_TIMEOUT_SECONDS"
 )
 
-// ErrNoInterpreter is the fault of a model that names no environment, on a server that has none.
-var ErrNoInterpreter = backend.Errorf(backend.Unsupported, "this model needs Python 3.10 or later, and none was found: name one with --python")
+// errNoInterpreter is returned for a model that names no environment, on a server that found no Python.
+var errNoInterpreter = backend.Errorf(backend.Unsupported, "this model needs Python 3.10 or later, and none was found: name one with --python")
 
-// A Spec says how one version is run.
-type Spec struct {
+// A runSpec says how one version is run. It is read without running any of the model's code, so
+// that loading and `nerite check` find the same problems.
+type runSpec struct {
 	// File is a Python module or, if MLServer is set, a runtime's settings. It is empty if missing.
 	File     string
 	MLServer bool
@@ -43,33 +42,34 @@ type Spec struct {
 	environmentInFile bool
 }
 
-// Read returns what it could learn, and every problem. The limit is for a config that sets none.
-func Read(model backend.Spec, limit time.Duration) (Spec, error) {
+// readRunSpec returns as much of the spec as it could read, and every problem that it found. The
+// time limit applies if the config sets none.
+func readRunSpec(model backend.Spec, limit time.Duration) (runSpec, error) {
 	parameter := func(key string) string { return model.Config.GetParameters()[key].GetStringValue() }
-	s := Spec{Limit: limit, Environment: strings.ReplaceAll(parameter(environmentParameter), "$$TRITON_MODEL_DIRECTORY", model.Dir)}
+	s := runSpec{Limit: limit, Environment: strings.ReplaceAll(parameter(environmentParameter), "$$TRITON_MODEL_DIRECTORY", model.Dir)}
 	var errs []error
 	switch value := parameter(cpuOnlyParameter); value {
 	case "", "yes":
 	case "no":
 		model.Log.Warn(strconv.Quote(cpuOnlyParameter) + " has no effect: a Python model's inputs are always on the CPU")
 	default:
-		errs = append(errs, blame(cpuOnlyParameter, fmt.Errorf(`it is %q; expected "yes" or "no"`, value)))
+		errs = append(errs, parameterError(cpuOnlyParameter, fmt.Errorf(`it is %q; expected "yes" or "no"`, value)))
 	}
 	if value := parameter(limitParameter); value != "" {
 		var err error
-		if s.Limit, err = ParseSeconds(value); err != nil {
-			errs = append(errs, blame(limitParameter, err))
+		if s.Limit, err = parseSeconds(value); err != nil {
+			errs = append(errs, parameterError(limitParameter, err))
 		}
 	}
 	errs = append(errs, s.readFile(filepath.Join(model.VersionDir, model.Config.GetDefaultModelFilename()))...)
 	if _, err := os.Stat(s.Environment); err != nil && s.Environment != "" && s.File != "" {
-		errs = append(errs, s.BlameEnvironment(fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)))
+		errs = append(errs, s.environmentError(fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)))
 	}
 	return s, errors.Join(errs...)
 }
 
-func (s *Spec) readFile(path string) (errs []error) {
-	if s.MLServer = filepath.Base(path) == MLServerFile; !s.MLServer && filepath.Ext(path) != ".py" {
+func (s *runSpec) readFile(path string) (errs []error) {
+	if s.MLServer = filepath.Base(path) == mlserverFile; !s.MLServer && filepath.Ext(path) != ".py" {
 		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
 	}
 	text, err := textfile.Read(path)
@@ -82,8 +82,9 @@ func (s *Spec) readFile(path string) (errs []error) {
 	return errs
 }
 
-// readSettings takes the environment. MLServer's own code reads the rest.
-func (s *Spec) readSettings(text string) error {
+// readSettings reads only the environment from MLServer's settings. The worker gives the rest to
+// MLServer's own code.
+func (s *runSpec) readSettings(text string) error {
 	var given struct {
 		Parameters struct {
 			Path    string `json:"environment_path"`
@@ -105,23 +106,23 @@ func (s *Spec) readSettings(text string) error {
 	return nil
 }
 
-// BlameEnvironment ties a fault of the model's environment to the place that names it.
-func (s *Spec) BlameEnvironment(err error) error {
+// environmentError adds to an error the file or parameter that names the model's environment.
+func (s *runSpec) environmentError(err error) error {
 	switch {
 	case s.environmentInFile:
 		return fmt.Errorf("the environment for %s: %w", s.File, err)
 	case s.Environment != "":
-		return blame(environmentParameter, err)
+		return parameterError(environmentParameter, err)
 	}
 	return err
 }
 
-func blame(parameter string, err error) error {
+func parameterError(parameter string, err error) error {
 	return &backend.ConfigError{Field: "parameters[" + parameter + "]", Message: err.Error()}
 }
 
-// ParseSeconds reads a time limit.
-func ParseSeconds(text string) (time.Duration, error) {
+// parseSeconds reads a time limit.
+func parseSeconds(text string) (time.Duration, error) {
 	seconds, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if err != nil || !(seconds >= 0 && seconds <= 1e9) {
 		return 0, fmt.Errorf("it is %q; expected a number of seconds, such as 30 or 0.5", text)
