@@ -6,14 +6,13 @@ import (
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/pythonspec"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
 // IsMLServer reports whether a model is an MLServer runtime. MLServer hands a runtime whatever JSON
 // the client wrote, so such a model takes more than a tensor or a parameter can hold.
 func IsMLServer(config *inference.ModelConfig) bool {
-	return config.GetDefaultModelFilename() != "" && filepath.Base(config.GetDefaultModelFilename()) == pythonspec.MLServerFile
+	return config.GetDefaultModelFilename() != "" && filepath.Base(config.GetDefaultModelFilename()) == "model-settings.json"
 }
 
 // verbatimParameter marks a tensor whose one element is the JSON of an input's datatype, shape and
