@@ -1,7 +1,6 @@
 package batcher
 
 import (
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -60,7 +59,7 @@ func (b *Batcher) admit(job *Job, now time.Time) error {
 	if !ok {
 		return nil
 	}
-	if need := b.pace.forecast(b.ahead(job), len(b.instances)); need > deadline.Sub(now) {
+	if need := b.recent.Forecast(b.ahead(job), len(b.instances)); need > deadline.Sub(now) {
 		return backend.Errorf(backend.Unavailable, "model '%s' is too busy to answer before the request's "+
 			"deadline: it needs about %v and %v are left", b.options.Config.GetName(),
 			need.Round(time.Microsecond), deadline.Sub(now).Round(time.Microsecond))
@@ -84,45 +83,6 @@ func exceeds(value, limit int64) bool { return limit > 0 && value > limit }
 func (b *Batcher) overLimit(flag string, limit int64) error {
 	return backend.Errorf(backend.Unavailable, "Exceeds maximum queue size: the request for model '%s' is past %s=%d",
 		b.options.Config.GetName(), flag, limit)
-}
-
-// margin allows for batches that take longer than usual.
-const margin = 1.25
-
-// pace is a moving average of how long batches take and how many jobs they hold.
-type pace struct{ seconds, jobs float64 }
-
-func (p *pace) observe(jobs int, took time.Duration) {
-	weight := 1.0 / 8
-	if p.jobs == 0 {
-		weight = 1
-	}
-	p.seconds += weight * (took.Seconds() - p.seconds)
-	p.jobs += weight * (float64(jobs) - p.jobs)
-}
-
-// forecast returns how long a job takes that has others ahead of it and finds every instance
-// busy: the rest of a running batch, the queue, and its own batch. It errs on the slow side,
-// because a job that is admitted and then misses its deadline wastes the model's time.
-func (p *pace) forecast(ahead, instances int) time.Duration {
-	if p.jobs == 0 {
-		return 0
-	}
-	batches := (1+float64(ahead)/p.jobs)/float64(instances) + 1
-	return time.Duration(margin * batches * p.seconds * float64(time.Second))
-}
-
-// inTime returns how many jobs a batch can hold and still meet the deadline of its first.
-func (p *pace) inTime(first *Job, now time.Time) int {
-	if p == nil || p.seconds == 0 {
-		return math.MaxInt32
-	}
-	deadline, ok := first.Context.Deadline()
-	if !ok {
-		return math.MaxInt32
-	}
-	// No batch is cut below the usual size: that would slow a model whose cost is mostly overhead.
-	return int(min(math.Ceil(p.jobs*max(1, deadline.Sub(now).Seconds()/p.seconds/margin)), math.MaxInt32))
 }
 
 // overdue reports whether every job is past its deadline.

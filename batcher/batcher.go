@@ -61,28 +61,29 @@ type rejection struct {
 // A Batcher schedules the requests of one version of a model.
 type Batcher struct {
 	options   Options
-	decoupled bool
+	traits    backend.Traits
 	ordered   bool
 	sequences *sequencer // Also the strategy, for a stateful model.
 	workers   sync.WaitGroup
 
-	mu        sync.Mutex // Guards the fields below.
-	strategy  strategy
-	instances []instance
-	idle      []int // The latest to become idle, whose caches are warm, comes last.
-	waiting   usage
-	pace      pace
-	crew      crew
-	gathering bool        // An instance is in gather.
-	prompt    int         // How many batches may start without that.
-	lone      int         // How many gatherings in a row were in vain.
-	rejected  []rejection // To be told by unlock.
-	lastTurn  chan struct{}
-	timer     *time.Timer
-	timerAt   time.Time
-	sweepAt   time.Time
-	closed    error
-	noneOpen  chan struct{} // Closed when the last sequence ends, once somebody waits for that.
+	mu         sync.Mutex // Guards the fields below.
+	strategy   strategy
+	instances  []instance
+	idle       []int // The latest to become idle, whose caches are warm, comes last.
+	waiting    usage
+	layout     *backend.Layout
+	recent     tuner.Recent
+	dispatched int         // The jobs in the latest batch of every instance.
+	gathering  bool        // An instance is in gather.
+	prompt     int         // How many batches may start without that.
+	lone       int         // How many gatherings in a row were in vain.
+	rejected   []rejection // To be told by unlock.
+	lastTurn   chan struct{}
+	timer      *time.Timer
+	timerAt    time.Time
+	sweepAt    time.Time
+	closed     error
+	noneOpen   chan struct{} // Closed when the last sequence ends, once somebody waits for that.
 }
 
 type instance struct {
@@ -96,18 +97,18 @@ type instance struct {
 func New(options Options) *Batcher {
 	config := options.Config
 	b := &Batcher{
-		options:   options,
-		decoupled: config.GetModelTransactionPolicy().GetDecoupled(),
+		options: options,
+		traits:  backend.TraitsOf(config),
+		layout:  backend.NewLayout(config, backend.Padding{}),
 		ordered: config.GetDynamicBatching().GetPreserveOrdering() ||
 			config.GetSequenceBatching().GetOldest().GetPreserveOrdering(),
 		instances: make([]instance, options.Instances),
 	}
-	b.crew = crew{instances: options.Instances, waiting: &b.waiting}
-	if config.GetSequenceBatching() != nil {
-		b.sequences = newSequencer(options, b.reject)
+	if b.traits.Stateful {
+		b.sequences = newSequencer(options, b.layout, b.reject)
 		b.strategy = b.sequences
 	} else {
-		b.strategy = newQueue(options, &b.pace, &b.crew, b.reject)
+		b.strategy = newQueue(b)
 	}
 	b.timer = time.AfterFunc(time.Hour, b.wake)
 	b.timer.Stop()
@@ -120,7 +121,10 @@ func (b *Batcher) Start(instances []backend.Instance) {
 	defer b.unlock()
 	for i := range slices.Backward(instances) {
 		b.instances[i].Instance = instances[i]
-		if !b.direct() {
+		if merger, ok := instances[i].(backend.Merger); ok {
+			b.layout = merger.Layout()
+		}
+		if !b.traits.Ensemble {
 			b.instances[i].work = make(chan []*Job, 1)
 			b.idle = append(b.idle, i)
 			b.workers.Go(func() { b.work(i) })
@@ -128,14 +132,11 @@ func (b *Batcher) Start(instances []backend.Instance) {
 	}
 }
 
-// direct reports whether jobs skip the queue. An ensemble only passes them on to other queues.
-func (b *Batcher) direct() bool { return b.options.Config.GetEnsembleScheduling() != nil }
-
 // Enqueue takes a job. Unless it returns an error, the job's Out gets a final response.
 func (b *Batcher) Enqueue(job *Job) error {
 	now := time.Now()
 	job.prepare(b, now)
-	if b.direct() {
+	if b.traits.Ensemble {
 		job.start(0, &Execution{Rows: job.Rows}, now)
 		b.execute(0, []*Job{job}, nil)
 		return nil
@@ -221,7 +222,7 @@ func (b *Batcher) hand(index int, batch []*Job, now time.Time) {
 			b.lastTurn = job.turn.done
 		}
 	}
-	b.crew.handed += len(batch) - len(b.instances[index].spare)
+	b.dispatched += len(batch) - len(b.instances[index].spare)
 	b.instances[index].spare, b.prompt = batch, max(b.prompt-1, 0)
 	b.instances[index].work <- batch
 }
@@ -239,8 +240,8 @@ func (b *Batcher) work(index int) {
 
 		b.mu.Lock()
 		// A batch that ended overdue may have been cut short, and must not make the model seem quick.
-		if took := now.Sub(started); took.Seconds() > b.pace.seconds || !overdue(batch, now) {
-			b.pace.observe(len(batch), took)
+		if took := now.Sub(started); b.recent.QuickerThan(took) || !overdue(batch, now) {
+			b.recent.Observe(len(batch), took)
 		}
 		if b.sequences != nil {
 			b.sequences.executed(batch, now)

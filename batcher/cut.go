@@ -1,13 +1,9 @@
 package batcher
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
 	"time"
-
-	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/proto/inference"
 )
 
 // policy says how jobs become a batch.
@@ -19,6 +15,8 @@ type policy struct {
 	// enough is the number of rows that is not worth waiting for more.
 	enough int
 	delay  time.Duration
+	// fits is nil unless jobs of different shapes wait in one line.
+	fits func(a, b *Job) bool
 }
 
 func newPolicy(maxRows int32, preferred []int32, delayMicroseconds uint64) policy {
@@ -42,7 +40,7 @@ func cut(jobs []*Job, p *policy, now time.Time) (n int, wait time.Duration) {
 	}
 	rows, best, oldest := 0, 0, now
 	for _, job := range jobs {
-		if n > 0 && (rows+job.Rows > p.maxRows || job.key != jobs[0].key) {
+		if n > 0 && (rows+job.Rows > p.maxRows || p.fits != nil && !p.fits(jobs[0], job)) {
 			break
 		}
 		if best == 0 && len(p.preferred) > 0 && rows+job.Rows > p.enough {
@@ -64,42 +62,4 @@ func cut(jobs []*Job, p *policy, now time.Time) (n int, wait time.Duration) {
 		return n, 0
 	}
 	return 0, wait
-}
-
-// shapes tells which requests may share a batch: those with the same inputs in the same shapes,
-// ragged inputs aside.
-type shapes struct {
-	ragged  map[string]bool
-	scratch []byte
-}
-
-func newShapes(config *inference.ModelConfig) shapes {
-	s := shapes{ragged: map[string]bool{}}
-	for _, input := range config.GetInput() {
-		if input.GetAllowRaggedBatch() {
-			s.ragged[input.GetName()] = true
-		}
-	}
-	return s
-}
-
-// key is valid until the next call.
-func (s *shapes) key(lists ...[]backend.Tensor) []byte {
-	key := s.scratch[:0]
-	for _, tensors := range lists {
-		for i := range tensors {
-			t := &tensors[i]
-			key = append(binary.AppendUvarint(key, uint64(len(t.Name))), t.Name...)
-			if len(t.Shape) == 0 || s.ragged[t.Name] {
-				key = append(key, 0)
-				continue
-			}
-			key = binary.AppendUvarint(key, uint64(len(t.Shape)))
-			for _, dim := range t.Shape[1:] {
-				key = binary.AppendVarint(key, dim)
-			}
-		}
-	}
-	s.scratch = key
-	return key
 }

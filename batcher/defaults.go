@@ -3,6 +3,7 @@ package batcher
 import (
 	"cmp"
 
+	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -19,3 +20,6 @@ func FillDefaults(config *inference.ModelConfig) {
 		}
 	}
 }
+
+// Zeros is backend.Zeros.
+var Zeros = backend.Zeros

@@ -17,7 +17,7 @@ const (
 // gathers reports whether the next batch should let other goroutines add to it.
 func (b *Batcher) gathers() bool {
 	return b.prompt == 0 && b.options.SizeOpen && b.options.Tuner != nil &&
-		b.pace.jobs > 0 && b.pace.seconds < quickBatch.Seconds() && b.waiting.requests < int64(b.options.Config.GetMaxBatchSize())
+		b.recent.QuickerThan(quickBatch) && b.waiting.requests < int64(b.options.Config.GetMaxBatchSize())
 }
 
 // gather sets no timer: it waits only for what can run now.

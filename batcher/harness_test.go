@@ -20,6 +20,13 @@ type executor func([]*backend.Request)
 func (e executor) Execute(batch []*backend.Request) { e(batch) }
 func (executor) Finalize(context.Context) error     { return nil }
 
+// A merger is an instance whose input x may be padded.
+type merger struct{ backend.Instance }
+
+func (merger) Layout() *backend.Layout {
+	return backend.NewLayout(nil, backend.Padding{Axes: map[string]int{"x": 1}})
+}
+
 // A rig is a Batcher on fake time. Unless it is given another, its model takes a second a batch.
 type rig struct {
 	*Batcher
@@ -57,6 +64,9 @@ func newRig(t *testing.T, pbtxt string, options Options, execute executor) *rig 
 			r.note(&r.batches, ids, nil)
 			execute(batch)
 		})
+		if options.Tuner != nil {
+			instances[i] = merger{instances[i]}
+		}
 	}
 	r.Start(instances)
 	t.Cleanup(func() { <-r.Close() })

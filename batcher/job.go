@@ -39,7 +39,7 @@ type Job struct {
 	bytes   int64
 	rank    rank
 	expires time.Time
-	key     string
+	length  int64 // Along the axis that can be padded, or zero.
 	turn    *turn
 	place   atomic.Int32 // Place plus one, so that a new job is Waiting.
 	ended   atomic.Bool
@@ -79,7 +79,7 @@ func (j *Job) Send(response backend.Response) {
 		response = backend.Response{Final: true, Err: backend.Errorf(backend.InvalidArgument,
 			"the model rescheduled a request, which needs sequence_batching { iterative_sequence: true }")}
 	}
-	if !b.decoupled && (!response.Reschedule || !response.Empty()) {
+	if !b.traits.Decoupled && (!response.Reschedule || !response.Empty()) {
 		response.Final = true
 	}
 	if response.Final {

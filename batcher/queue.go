@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -26,46 +25,39 @@ func byRank(a, b *Job) int {
 // queue is the strategy of stateless models. It keeps jobs in groups that can share a batch, and
 // of the groups that are ready runs the one with the most urgent job, so no shape starves.
 type queue struct {
-	name     string
+	batcher  *Batcher
 	settings *inference.ModelDynamicBatching
 	policy   policy
-	shapes   shapes
-	tuner    *tuner.Tuner
-	sizeOpen bool
-	pace     *pace // Nil unless batches are cut to meet deadlines.
-	crew     *crew
-	reject   func(*Job, error)
+	// ordered is true if no job may overtake another. All then wait in one group, and a batch ends
+	// at the first job of another shape.
+	ordered bool
 
 	groups   []*group
-	byKey    map[string]*group
-	spare    *group
+	spare    *group         // An empty one, kept to save allocations.
 	sizes    map[uint64]int // By priority.
 	arrivals uint64
 }
 
 type group struct {
-	key  string
 	jobs []*Job // In order of rank, and never empty.
-	// Groups of one family differ only in a length that can be padded. Others have neither.
-	family string
-	length int64
 }
 
-func newQueue(options Options, pace *pace, crew *crew, reject func(*Job, error)) *queue {
-	config := options.Config
-	q := &queue{
-		name: config.GetName(), settings: config.GetDynamicBatching(), shapes: newShapes(config),
-		tuner: options.Tuner, sizeOpen: options.SizeOpen, crew: crew,
-		reject: reject, byKey: map[string]*group{}, sizes: map[uint64]int{},
-	}
-	if options.Admission && options.SizeOpen {
-		q.pace = pace
-	}
+func newQueue(b *Batcher) *queue {
+	config := b.options.Config
+	q := &queue{batcher: b, settings: config.GetDynamicBatching(), sizes: map[uint64]int{}}
 	if q.settings != nil {
 		q.policy = newPolicy(config.GetMaxBatchSize(), q.settings.GetPreferredBatchSize(),
 			q.settings.GetMaxQueueDelayMicroseconds())
 	}
+	if q.ordered = q.settings.GetPreserveOrdering(); q.ordered {
+		q.policy.fits = q.sameShape
+	}
 	return q
+}
+
+// sameShape reports whether two jobs can share a batch without padding.
+func (q *queue) sameShape(a, b *Job) bool {
+	return a.length == b.length && q.batcher.layout.Fits(a.Inputs, b.Inputs)
 }
 
 func (q *queue) rules(priority uint64) *inference.ModelQueuePolicy {
@@ -87,7 +79,7 @@ func (q *queue) add(job *Job, now time.Time) error {
 	rules := q.rules(priority)
 	if limit := int(rules.GetMaxQueueSize()); limit > 0 && q.sizes[priority] >= limit {
 		return backend.Errorf(backend.Unavailable,
-			"Exceeds maximum queue size: model '%s' has max_queue_size %d", q.name, limit)
+			"Exceeds maximum queue size: model '%s' has max_queue_size %d", q.batcher.options.Config.GetName(), limit)
 	}
 	timeout := Microseconds(rules.GetDefaultTimeoutMicroseconds())
 	if rules.GetAllowTimeoutOverride() && job.Timeout > 0 && (timeout == 0 || job.Timeout < timeout) {
@@ -110,22 +102,17 @@ func (q *queue) add(job *Job, now time.Time) error {
 }
 
 func (q *queue) groupOf(job *Job) *group {
-	var key []byte
-	if q.policy.maxRows > 0 {
-		key = q.shapes.key(job.Inputs)
-	}
-	if q.settings.GetPreserveOrdering() { // No job may overtake: one group, cut at the first misfit.
-		job.key, key = string(key), nil
-	}
-	g := q.byKey[string(key)]
-	if g == nil {
-		if g, q.spare = q.spare, nil; g == nil || g.key != string(key) {
-			g = &group{key: string(key)}
-			q.relate(g, job)
+	job.length = q.batcher.layout.Length(job.Inputs)
+	for _, g := range q.groups {
+		if q.policy.maxRows == 0 || q.ordered || q.sameShape(g.jobs[0], job) {
+			return g
 		}
-		q.byKey[g.key] = g
-		q.groups = append(q.groups, g)
 	}
+	g := q.spare
+	if g == nil {
+		g = &group{}
+	}
+	q.groups, q.spare = append(q.groups, g), nil
 	return g
 }
 
@@ -135,30 +122,27 @@ func (q *queue) next(_ int, now time.Time, batch []*Job) ([]*Job, time.Duration)
 		if g == nil {
 			return batch, wait
 		}
-		var one [1]portion
-		for _, p := range q.tune(one[:0], portion{g, n}, now) {
-			batch = q.take(batch, p)
-		}
+		batch = q.fill(batch, g, n, now)
 		q.dropEmptyGroups()
 	}
 	return batch, 0
 }
 
-// take moves jobs from their group to the batch, but for those that nobody waits for.
-func (q *queue) take(batch []*Job, p portion) []*Job {
-	for _, job := range p.jobs[:p.n] {
+// take moves the first n jobs of a group to the batch, and rejects those that were cancelled.
+func (q *queue) take(batch []*Job, g *group, n int) []*Job {
+	for _, job := range g.jobs[:n] {
 		q.sizes[job.rank.priority]--
 		if err := job.cancellation(); err != nil {
-			q.reject(job, err)
+			q.batcher.reject(job, err)
 		} else {
 			batch = append(batch, job)
 		}
 	}
-	clear(p.jobs[:p.n])
-	if p.n < len(p.jobs) {
-		p.jobs = p.jobs[p.n:]
+	clear(g.jobs[:n])
+	if n < len(g.jobs) {
+		g.jobs = g.jobs[n:]
 	} else {
-		p.jobs = p.jobs[:0]
+		g.jobs = g.jobs[:0]
 	}
 	return batch
 }
@@ -169,10 +153,10 @@ func (q *queue) choose(now time.Time) (best *group, n int, wait time.Duration) {
 		if best != nil && byRank(g.jobs[0], best.jobs[0]) > 0 {
 			continue
 		}
-		if count, patience := cut(g.jobs, &q.policy, now); count > 0 {
+		if count, delay := cut(g.jobs, &q.policy, now); count > 0 {
 			best, n = g, count
-		} else if wait == 0 || patience < wait {
-			wait = patience
+		} else if wait == 0 || delay < wait {
+			wait = delay
 		}
 	}
 	return best, n, wait
@@ -181,7 +165,6 @@ func (q *queue) choose(now time.Time) (best *group, n int, wait time.Duration) {
 func (q *queue) dropEmptyGroups() {
 	q.groups = slices.DeleteFunc(q.groups, func(g *group) bool {
 		if len(g.jobs) == 0 {
-			delete(q.byKey, g.key)
 			q.spare = g
 		}
 		return len(g.jobs) == 0
@@ -225,7 +208,7 @@ func (q *queue) drop(reason func(*Job) error) {
 			err := reason(job)
 			if err != nil {
 				q.sizes[job.rank.priority]--
-				q.reject(job, err)
+				q.batcher.reject(job, err)
 			}
 			return err != nil
 		})

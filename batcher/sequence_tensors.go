@@ -15,7 +15,7 @@ import (
 // sequenceTensors makes the control and state inputs that the server adds to a sequence's requests.
 type sequenceTensors struct {
 	model    string
-	batches  bool
+	batched  bool
 	shape    []int64 // Of a control.
 	controls []control
 	states   []*inference.ModelSequenceBatching_State
@@ -30,10 +30,10 @@ type control struct {
 
 func newSequenceTensors(config *inference.ModelConfig, initial []backend.Tensor) sequenceTensors {
 	t := sequenceTensors{
-		model: config.GetName(), batches: config.GetMaxBatchSize() > 0, shape: []int64{1},
+		model: config.GetName(), batched: backend.TraitsOf(config).Batched, shape: []int64{1},
 		states: config.GetSequenceBatching().GetState(), initial: initial, declared: map[string]bool{},
 	}
-	if t.batches {
+	if t.batched {
 		t.shape = []int64{1, 1}
 	}
 	for _, input := range config.GetSequenceBatching().GetControlInput() {
@@ -126,7 +126,7 @@ func (t *sequenceTensors) filler(like *Job) *Job {
 	zeros := func(tensors []backend.Tensor) []backend.Tensor {
 		blank := make([]backend.Tensor, len(tensors))
 		for i, tensor := range tensors {
-			blank[i] = Zeros(tensor.Name, tensor.Type, tensor.Shape)
+			blank[i] = backend.Zeros(tensor.Name, tensor.Type, tensor.Shape)
 		}
 		return blank
 	}
@@ -135,16 +135,6 @@ func (t *sequenceTensors) filler(like *Job) *Job {
 	job.Inputs = slices.Concat(zeros(like.Inputs[:like.own]), t.controlsFor(backend.Sequence{}, false),
 		zeros(like.Inputs[like.own+len(t.controls):]))
 	return job
-}
-
-// Zeros returns a tensor of zeros or of empty strings. The shape must be valid.
-func Zeros(name string, kind backend.DataType, shape []int64) backend.Tensor {
-	count, _ := backend.Elements(shape)
-	size := kind.Size()
-	if kind == backend.Bytes {
-		size = 4
-	}
-	return backend.Tensor{Name: name, Type: kind, Shape: shape, Data: make([]byte, count*int64(size))}
 }
 
 func (t *sequenceTensors) controlsFor(sequence backend.Sequence, ready bool) []backend.Tensor {
@@ -217,7 +207,7 @@ func (t *sequenceTensors) split(job *Job, response backend.Response) ([]backend.
 
 func (t *sequenceTensors) checkState(want *inference.ModelSequenceBatching_State, got *backend.Tensor) error {
 	dims, kind := want.GetDims(), backend.DataType(want.GetDataType())
-	if t.batches {
+	if t.batched {
 		dims = append([]int64{1}, dims...)
 	}
 	if got.Type != kind || !backend.Fits(dims, got.Shape) {

@@ -16,7 +16,7 @@ type sequencer struct {
 	name      string
 	settings  *inference.ModelSequenceBatching
 	policy    policy
-	shapes    shapes
+	layout    *backend.Layout
 	tensors   sequenceTensors
 	patience  time.Duration
 	limit     int
@@ -56,11 +56,11 @@ type sequence struct {
 	lost error
 }
 
-func newSequencer(options Options, reject func(*Job, error)) *sequencer {
+func newSequencer(options Options, layout *backend.Layout, reject func(*Job, error)) *sequencer {
 	config := options.Config
 	settings, maxRows := config.GetSequenceBatching(), config.GetMaxBatchSize()
 	s := &sequencer{
-		name: config.GetName(), settings: settings, shapes: newShapes(config), reject: reject,
+		name: config.GetName(), settings: settings, layout: layout, reject: reject,
 		tensors:   newSequenceTensors(config, options.InitialState),
 		patience:  Microseconds(settings.GetMaxSequenceIdleMicroseconds()),
 		limit:     options.Limits.Sequences,
@@ -172,11 +172,10 @@ func (s *sequencer) next(instance int, now time.Time, batch []*Job) ([]*Job, tim
 		return batch, 0
 	}
 	slices.SortFunc(s.ready, byRank)
-	for _, job := range s.ready {
-		job.key = string(s.shapes.key(job.Inputs, s.tensors.stateFor(job)))
-	}
-	key := s.ready[0].key
-	s.ready = slices.DeleteFunc(s.ready, func(job *Job) bool { return job.key != key })
+	first := s.ready[0]
+	s.ready = slices.DeleteFunc(s.ready, func(job *Job) bool {
+		return job != first && (!s.layout.Fits(first.Inputs, job.Inputs) || !s.layout.Fits(s.tensors.stateFor(first), s.tensors.stateFor(job)))
+	})
 	n, wait := cut(s.ready, &s.policy, now)
 	for _, job := range s.ready[:n] {
 		q := job.sequence

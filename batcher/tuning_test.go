@@ -16,11 +16,11 @@ import (
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
-// taught returns a tuner that pads x, and knows that a run's overhead is as much as so many elements.
+// taught returns a tuner that knows that a run's overhead is as much as so many elements.
 func taught(overhead float64) *tuner.Tuner {
-	costs := &tuner.Tuner{Padding: tuner.Padding{"x": 1}}
+	costs := &tuner.Tuner{}
 	for width := 1; width < 256; width *= 2 {
-		for _, rows := range []int{1, 8, 1, 8} {
+		for _, rows := range slices.Repeat([]int{1, 1, 8, 8}, 50) {
 			took := time.Duration((overhead + float64(rows*width)) * float64(time.Second))
 			costs.Observe(tuner.Run{Jobs: rows, Size: tuner.Size{Rows: rows, Bytes: 4 * rows * width}, Took: took})
 		}

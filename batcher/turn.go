@@ -20,7 +20,7 @@ func (t *turn) send(job *Job, response backend.Response) {
 			return
 		}
 		room := 1
-		if job.batcher.decoupled {
+		if job.batcher.traits.Decoupled {
 			room = heldResponses
 		}
 		t.held = make(chan backend.Response, room)

@@ -37,6 +37,8 @@ type instance struct {
 
 var errUnloaded = backend.Errorf(backend.Unavailable, "%w", ort.ErrClosed)
 
+func (in *instance) Layout() *backend.Layout { return in.layout.Layout }
+
 func (in *instance) Execute(batch []*backend.Request) {
 	live := in.live[:0]
 	for _, r := range batch {
@@ -47,10 +49,7 @@ func (in *instance) Execute(batch []*backend.Request) {
 		}
 	}
 	for rest := live; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && in.layout.fits(rest[0], rest[n]) {
-			n++
-		}
+		n := in.layout.together(rest)
 		in.answer(rest[:n])
 		rest = rest[n:]
 	}
@@ -78,8 +77,8 @@ func isWanted(r *backend.Request) bool { return r.Context.Err() == nil }
 
 // attempt either answers every request or returns an error.
 func (in *instance) attempt(batch []*backend.Request) (err error) {
-	start, length := time.Now(), in.layout.padding.length(batch)
-	in.inputs, err = in.layout.merge(in.inputs[:0], batch, length)
+	start := time.Now()
+	in.inputs, err = in.layout.merge(in.inputs[:0], batch)
 	run := tuner.Run{Jobs: len(batch), Size: tuner.Size{Bytes: sizeOf(in.inputs)}}
 	in.outputs = in.layout.wanted(in.outputs[:0], batch)
 	results := make([]backend.Tensor, len(in.outputs))
@@ -101,14 +100,11 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 		clear(in.held)
 	}()
 	parts, err := in.layout.split(results, in.outputs, batch)
-	if err == nil && length > 0 {
-		err = in.layout.padding.trimAll(parts, batch, length)
-	}
 	if err != nil {
 		return err
 	}
 	run.Took += time.Since(start)
-	in.learn(run, batch, length > 0)
+	in.learn(run, batch)
 	for i, r := range batch {
 		end := (i + 1) * len(results)
 		r.Reply(parts[i*len(results) : end : end]...)
@@ -123,15 +119,15 @@ func sizeOf(tensors []backend.Tensor) (bytes int) {
 	return bytes
 }
 
-func (in *instance) learn(run tuner.Run, batch []*backend.Request, padded bool) {
+func (in *instance) learn(run tuner.Run, batch []*backend.Request) {
 	filler := run.Bytes
 	for _, r := range batch {
-		run.Rows, filler = run.Rows+int(rowsOf(r)), filler-sizeOf(r.Inputs)
+		run.Rows, filler = run.Rows+r.Rows(), filler-sizeOf(r.Inputs)
 	}
-	if padded {
+	if in.layout.Length(batch[0].Inputs) > 0 {
 		in.series.padding.Add(float64(filler))
 	}
-	if !in.layout.batching {
+	if !in.layout.batched {
 		return
 	}
 	if advice, known := in.tuner.Observe(run); known {

@@ -66,8 +66,7 @@ type session struct {
 }
 
 func newModel(b *onnxBackend, spec backend.Spec, path string, file *signature.Signature, t tuning) *model {
-	m := &model{backend: b, spec: spec, path: path, tuning: t, layout: newLayout(spec.Config, file), devices: map[int]*device{}}
-	m.layout.padding, m.tuner.Padding = t.padding, t.padding.axes
+	m := &model{backend: b, spec: spec, path: path, tuning: t, layout: newLayout(spec.Config, file, t.padding), devices: map[int]*device{}}
 	m.cpuSessions, m.usage.Threads = chooseSessions(t.session.Threads, b.machine.Cores(), file.Bytes)
 	for _, group := range spec.Config.InstanceGroup {
 		m.usage.Instances += int(max(group.Count, 0))

@@ -12,7 +12,6 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -21,13 +20,8 @@ const (
 	trimOutputs = "trim_outputs"
 )
 
-// padding says how requests of different lengths share a run. Axes count the batch as 0.
-type padding struct {
-	axes tuner.Padding
-	// fill holds each padded input's value, as one element.
-	fill map[string][]byte
-	trim map[string][]int
-}
+// padding is what the two parameters say.
+type padding backend.Padding
 
 // An entry is one of a parameter's list, such as "input_ids axis=1 value=0".
 type entry struct {
@@ -69,7 +63,7 @@ func (e entry) checkAxis(kind inference.DataType, dims []int64) error {
 
 // readPadding needs a completed config.
 func readPadding(config *inference.ModelConfig, found *findings) padding {
-	p := padding{axes: tuner.Padding{}, fill: map[string][]byte{}, trim: map[string][]int{}}
+	p := padding{Axes: map[string]int{}, Fill: map[string][]byte{}, Trim: map[string][]int{}}
 	before := len(found.errs)
 	read := func(key string, add func(*inference.ModelConfig, entry) error) {
 		list := config.Parameters[key].GetStringValue()
@@ -99,7 +93,7 @@ func (p padding) addInput(config *inference.ModelConfig, e entry) (err error) {
 	switch {
 	case i < 0:
 		return fmt.Errorf("names '%s', which is not an input of the config", e.name)
-	case p.fill[e.name] != nil:
+	case p.Fill[e.name] != nil:
 		return fmt.Errorf("names '%s' twice; an input is padded along one axis", e.name)
 	case config.Input[i].AllowRaggedBatch:
 		return fmt.Errorf("names '%s', which has allow_ragged_batch; write one of the two", e.name)
@@ -108,10 +102,10 @@ func (p padding) addInput(config *inference.ModelConfig, e entry) (err error) {
 		return err
 	}
 	kind := backend.DataType(config.Input[i].DataType)
-	if p.fill[e.name], err = parseElement(e.value, kind); err != nil {
+	if p.Fill[e.name], err = parseElement(e.value, kind); err != nil {
 		return fmt.Errorf("the value of '%s' is %q; expected one that %v can hold", e.name, e.value, kind)
 	}
-	p.axes[e.name] = e.axis
+	p.Axes[e.name] = e.axis
 	return nil
 }
 
@@ -120,8 +114,8 @@ func (p padding) addOutput(config *inference.ModelConfig, e entry) error {
 	if i < 0 {
 		return fmt.Errorf("names '%s', which is not an output of the config", e.name)
 	}
-	if !slices.Contains(p.trim[e.name], e.axis) {
-		p.trim[e.name] = append(p.trim[e.name], e.axis)
+	if !slices.Contains(p.Trim[e.name], e.axis) {
+		p.Trim[e.name] = append(p.Trim[e.name], e.axis)
 	}
 	return e.checkAxis(config.Output[i].DataType, modelDims(config.Output[i]))
 }
@@ -129,8 +123,8 @@ func (p padding) addOutput(config *inference.ModelConfig, e entry) error {
 // check makes sure that no padding can reach a client.
 func (p padding) check(config *inference.ModelConfig, found *findings) {
 	switch d := config.GetDynamicBatching(); {
-	case len(p.axes) == 0:
-		if len(p.trim) > 0 {
+	case len(p.Axes) == 0:
+		if len(p.Trim) > 0 {
 			found.refuse("parameters["+trimOutputs+"]", "nothing is padded; list the inputs in %s", padInputs)
 		}
 		return
@@ -141,7 +135,7 @@ func (p padding) check(config *inference.ModelConfig, found *findings) {
 	}
 	for _, output := range config.Output {
 		for i, dim := range modelDims(output) {
-			if dim == -1 && !slices.Contains(p.trim[output.Name], i+1) {
+			if dim == -1 && !slices.Contains(p.Trim[output.Name], i+1) {
 				found.refuse("parameters["+trimOutputs+"]", "axis %d of the output '%s' varies, so padding could reach clients; "+
 					`list "%[2]s axis=%[1]d" if that is the padded length, or else give its size in dims`, i+1, output.Name)
 			}

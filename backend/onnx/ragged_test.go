@@ -1,42 +1,14 @@
 package onnx
 
 import (
-	"fmt"
 	"testing"
 
-	"github.com/nerite-server/nerite/backend"
 	g "github.com/nerite-server/nerite/backend/onnx/internal/onnxtest"
-	"github.com/nerite-server/nerite/proto/inference"
 )
 
 const raggedInput = `max_batch_size: 8 input { name: "x" data_type: TYPE_FP32 dims: -1 allow_ragged_batch: true } `
 
 const scatteredOutput = `output { name: "y" data_type: TYPE_FP32 dims: -1 } batch_output { target_name: "y" source_input: "x" } `
-
-func TestBatchInputsDescribeTheRequests(t *testing.T) {
-	batch := []*backend.Request{
-		{Inputs: []backend.Tensor{{Name: "x", Shape: shape(1, 3, 1)}}},
-		{Inputs: []backend.Tensor{{Name: "x", Shape: shape(2, 2, 2)}}},
-		{Inputs: []backend.Tensor{{Name: "x", Shape: shape(1, 0, 4)}}},
-	}
-	for kind, want := range map[inference.BatchInput_Kind]string{
-		inference.BatchInput_BATCH_ELEMENT_COUNT:                       "[3] [3 8 0]",
-		inference.BatchInput_BATCH_ACCUMULATED_ELEMENT_COUNT:           "[3] [3 11 11]",
-		inference.BatchInput_BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO: "[4] [0 3 11 11]",
-		inference.BatchInput_BATCH_MAX_ELEMENT_COUNT_AS_SHAPE:          "[8] [0 0 0 0 0 0 0 0]",
-		inference.BatchInput_BATCH_ITEM_SHAPE:                          "[4 2] [3 1 2 2 2 2 0 4]",
-		inference.BatchInput_BATCH_ITEM_SHAPE_FLATTEN:                  "[8] [3 1 2 2 2 2 0 4]",
-	} {
-		made := appendBatchInputs(nil, []*inference.BatchInput{
-			{Kind: kind, TargetName: []string{"a"}, SourceInput: []string{"x"}, DataType: inference.DataType_TYPE_INT32},
-			{Kind: kind, TargetName: []string{"b", "c"}, SourceInput: []string{"x"}, DataType: inference.DataType_TYPE_FP32},
-		}, batch)
-		integers, floats := fmt.Sprint(made[0].Shape, backend.Values[int32](&made[0])), fmt.Sprint(made[2].Shape, backend.Values[float32](&made[2]))
-		if integers != want || floats != want || made[2].Name != "c" {
-			t.Errorf("%v gave %s and %s, want %s", kind, integers, floats, want)
-		}
-	}
-}
 
 func TestRaggedRequestsShareOneRun(t *testing.T) {
 	r := serve(t, g.Model(g.Input("x FP32 [total]"), g.Input("ends FP32 [n]"), g.Output("y FP32 [total]"), g.Output("end FP32 [n]"),

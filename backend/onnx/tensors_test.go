@@ -163,3 +163,8 @@ func TestExternalWeightsLoadInPlaceWhereNothingCanBeWritten(t *testing.T) {
 	r.start().expect(r.infer(tensor("x", shape(1), float32(2))), tensor("y", shape(1), float32(6)))
 	mentions(t, r.logs.All(), "TMPDIR", "absent")
 }
+
+func elements(shape []int64) int64 {
+	count, _ := backend.Elements(shape)
+	return count
+}

@@ -2,6 +2,7 @@ package tuner
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -11,105 +12,164 @@ const (
 	overheadShare = 0.04
 	// handOff is what a batch costs outside the model, on its way to an instance.
 	handOff = 10 * time.Microsecond
-	// trialJobs is the size of a batch that is merged only to be measured.
-	trialJobs = 2
-	// A trial delays its callers, so the runs between two grow to 1<<mostCalm while results agree.
-	leastCalm, mostCalm = 2, 10
-	// surprise is the factor by which a comparison must be off to count as disagreeing.
-	surprise = 1.25
+	// window is how many comparisons the estimate rests on.
+	window = 16
+	// A trial delays its callers, so the number of runs between two trials doubles, up to
+	// maxInterval, for as long as the estimate holds. It falls to minInterval when it does not.
+	minInterval, maxInterval = 4, 1024
+	// tolerance is the factor by which a comparison may differ from the estimate and still agree.
+	tolerance = 1.25
+	// firstNoise is assumed until the noise has been measured.
+	firstNoise = 0.05
 )
 
-// A line is what is known of one class of runs.
+// A line estimates a run's time as a fixed overhead plus so much for each byte of input.
+//
+// A machine's speed drifts by more than batching may gain, so the line learns only by comparing
+// two runs in a row, one of a single request and one of several. Where traffic brings no such
+// pair, the line asks for a trial: one run of the other kind.
 type line struct {
-	alone, merged point
-	// pairs counts the comparisons, and calm the latest ones that agreed with the line.
-	pairs, calm int
-	surprised   bool // By the latest.
-	// noise is by what share a run's time differs from that of an equal one just before it.
+	comparisons []comparison // The latest, oldest first.
+	// overhead is given in the bytes of input that take as long. It may be negative.
+	overhead float64
+	// noise is the share by which a run's time differs from that of an equal run just before it.
 	noise float64
 
-	runs       int
-	last       point
-	lastMerged bool
-	streak     int // Of runs of the last one's kind.
+	// alone and merged are the latest run of each kind.
+	alone, merged point
+	lastMerged    bool
+	// lastUsable is false if the latest run was the first, which is cold, or seems to have been paused.
+	lastUsable bool
+
+	// sinceTrial counts the runs since the latest change of kind, and a trial is due when it reaches interval.
+	sinceTrial, interval int
+	// doubts is how many more comparisons are wanted soon, whatever the interval.
+	doubts int
 }
 
-// A point is a run, or a moving average of runs.
+// A point is the size and time of one run.
 type point struct{ bytes, seconds float64 }
 
+// limit returns twice the time that the run suggests, at most, for one of so many bytes.
+func (p point) limit(bytes float64) float64 {
+	if p.bytes == 0 {
+		return math.Inf(1)
+	}
+	return 2 * p.seconds * max(1, bytes/p.bytes)
+}
+
+type comparison struct{ alone, merged point }
+
+// newLine returns a line whose first trial is due after one run.
+func newLine() *line {
+	return &line{noise: firstNoise, interval: minInterval, doubts: window / 2, sinceTrial: minInterval - 1}
+}
+
 func (l *line) observe(run Run) {
-	now, merged := point{float64(max(1, run.Bytes)), max(run.Took.Seconds(), 1e-9)}, run.Jobs > 1
+	now, merged := point{float64(max(1, run.Bytes)), (max(run.Took, 0) + handOff).Seconds()}, run.Jobs > 1
+	cold, latest := l.alone.bytes+l.merged.bytes == 0, &l.alone
+	if merged {
+		latest = &l.merged
+	}
+	before := *latest
+	// A run that takes far longer than its predecessors was probably paused by the operating system.
+	// It is recorded at the limit, so that a model which has really slowed down is soon believed.
+	limit := before.limit(now.bytes)
+	if !merged {
+		limit = min(limit, l.merged.limit(now.bytes))
+	}
+	*latest = point{now.bytes, min(now.seconds, limit)}
+	usable := !cold && now.seconds <= limit
 	switch {
-	case l.runs < 2: // The first run is cold, and nothing to compare with.
-	case merged && !l.lastMerged:
-		l.compare(l.last, now)
-	case !merged && l.lastMerged:
-		l.compare(now, l.last)
-	case now.bytes == l.last.bytes:
-		l.noise += (min(apart(now.seconds, l.last.seconds), surprise) - 1 - l.noise) / 8
+	case merged != l.lastMerged && usable && l.lastUsable:
+		l.sinceTrial = 0
+		l.compare(comparison{l.alone, l.merged}, run.rowBytes())
+	case merged != l.lastMerged:
+		l.sinceTrial, l.doubts = 0, max(l.doubts, 1)
+	case usable && l.lastUsable && now.bytes == before.bytes:
+		l.noise += (min(ratio(now.seconds, before.seconds), tolerance) - 1 - l.noise) / window
 	}
-	l.last, l.lastMerged, l.streak, l.runs = now, merged, l.streak+1, l.runs+1
+	l.lastMerged, l.lastUsable = merged, usable
+	l.sinceTrial++
 }
 
-// apart returns the factor between two positive numbers.
-func apart(a, b float64) float64 { return max(a/b, b/a) }
+// ratio returns the factor, at least 1, between two positive numbers.
+func ratio(a, b float64) float64 { return max(a/b, b/a) }
 
-func (l *line) compare(alone, merged point) {
-	expected := l.expect(merged.bytes) / l.expect(alone.bytes)
-	doubted := l.surprised
-	l.surprised = l.known() && apart(merged.seconds/alone.seconds, expected) > surprise+l.noise
-	if l.calm, l.streak = min(l.calm+1, mostCalm), 0; l.surprised {
-		if l.calm = min(l.calm, leastCalm); !doubted { // One may be a pause, but after two in a row the line starts afresh.
-			return
-		}
-		l.alone, l.merged, l.pairs, l.surprised = point{}, point{}, 0, false
+// compare updates the estimate, and decides how soon it is tested again.
+func (l *line) compare(c comparison, rowBytes int) {
+	if l.doubts > 0 {
+		l.doubts--
+	} else {
+		l.interval = min(2*l.interval, maxInterval)
 	}
-	l.pairs++
-	weight := max(1.0/8, 2/float64(l.pairs+1)) // The first runs are cold, and soon forgotten.
-	l.alone.approach(alone, weight)
-	l.merged.approach(merged, weight)
-}
-
-func (p *point) approach(run point, weight float64) {
-	if p.bytes > 0 { // A run that the operating system has paused says little.
-		run.seconds = min(run.seconds, 1.5*p.seconds*max(1, run.bytes/p.bytes))
+	if c.merged.bytes < 1.5*c.alone.bytes { // Sizes so close say nothing about the slope.
+		return
 	}
-	p.bytes += weight * (run.bytes - p.bytes)
-	p.seconds += weight * (run.seconds - p.seconds)
+	before := l.best(rowBytes).Rows
+	if len(l.comparisons) == window {
+		l.comparisons = slices.Delete(l.comparisons, 0, 1)
+	}
+	l.comparisons = append(l.comparisons, c)
+	// A gain that is within the noise is not believed, so merged runs count as slower by a margin.
+	margin := 1 + 4.5*l.noise/math.Sqrt(float64(len(l.comparisons)))
+	l.overhead = l.medianOverhead(margin)
+
+	rows := l.best(rowBytes).Rows
+	if ratio(float64(rows), float64(before)) >= 2 {
+		l.interval = minInterval
+	}
+	expected := (l.overhead + c.merged.bytes) / max(l.overhead+c.alone.bytes, c.alone.bytes/4)
+	disagrees := ratio(margin*c.merged.seconds/c.alone.seconds, expected) > tolerance+l.noise
+	// The margin may be all that keeps requests apart, and then more comparisons narrow it.
+	unsure := rows == 1 && l.medianOverhead(1) > 4*overheadShare*float64(rowBytes)
+	if disagrees || unsure {
+		l.doubts = max(l.doubts, 3)
+	}
 }
 
-func (l *line) known() bool { return l.pairs > 0 && l.merged.bytes >= 1.5*l.alone.bytes }
-
-// perByte is never quite zero, even where noise or a GPU makes it seem so. It takes merged runs
-// to be slower by a share.
-func (l *line) perByte(share float64) float64 {
-	return max(l.merged.seconds*(1+share)-l.alone.seconds, l.merged.seconds/100) / (l.merged.bytes - l.alone.bytes)
+// medianOverhead uses the median, which the odd slow run does not move.
+func (l *line) medianOverhead(margin float64) float64 {
+	overheads := make([]float64, 0, window)
+	for _, c := range l.comparisons {
+		overheads = append(overheads, c.overhead(margin))
+	}
+	slices.Sort(overheads)
+	return overheads[(len(overheads)-1)/2]
 }
 
-func (l *line) expect(bytes float64) float64 {
-	return max(l.alone.seconds+l.perByte(0)*(bytes-l.alone.bytes), l.alone.seconds/4)
+// overhead is that of the line through the two runs. A byte never counts as quite free, even
+// where noise or a GPU makes it seem so.
+func (c comparison) overhead(margin float64) float64 {
+	perByte := max(margin*c.merged.seconds-c.alone.seconds, c.merged.seconds/100) / (c.merged.bytes - c.alone.bytes)
+	return c.alone.seconds/perByte - c.alone.bytes
 }
 
-// best sets no limit until it knows better, and pads a row by half at most. It does not believe in
-// a gain that is within the noise.
-func (l *line) best(rowBytes int) (advice Advice, known bool) {
+func (l *line) known() bool { return len(l.comparisons) > 0 }
+
+// best returns the smallest batch of which little is overhead. Until the line is known, it sets
+// no limit and allows a row to be padded by half.
+func (l *line) best(rowBytes int) Advice {
 	if !l.known() {
-		return Advice{Rows: math.MaxInt32, Overhead: float64(rowBytes) / 2}, false
+		return Advice{Rows: math.MaxInt32, Overhead: float64(rowBytes) / 2}
 	}
-	overhead := max(0, (l.alone.seconds+handOff.Seconds())/l.perByte(l.noise)-l.alone.bytes)
-	rows := math.Ceil(overhead / overheadShare / float64(rowBytes))
-	return Advice{Rows: int(min(max(rows, 1), math.MaxInt32)), Overhead: overhead}, true
+	rows := math.Ceil(l.overhead / overheadShare / float64(rowBytes))
+	return Advice{Rows: int(min(max(rows, 1), math.MaxInt32)), Overhead: max(l.overhead, 0)}
 }
 
-// advise asks for a run of the other kind when the last comparison is old.
+// advise returns the best batch or, if a trial is due, one of the other kind than the last.
 func (l *line) advise(first Size) Advice {
-	advice, _ := l.best(first.rowBytes())
-	if l.streak < 1<<l.calm {
+	advice := l.best(first.rowBytes())
+	due := l.interval
+	if l.doubts > 0 {
+		due = minInterval
+	}
+	if l.sinceTrial < due {
 		return advice
 	}
-	l.streak /= 2 // One instance makes the trial. If it cannot, another is asked later.
+	l.sinceTrial = due / 2 // One instance makes the trial. If it cannot, another is asked later.
 	if l.lastMerged {
 		return Advice{Rows: 1}
 	}
-	return Advice{max(advice.Rows, trialJobs*first.Rows), max(advice.Overhead, float64(first.rowBytes())/2)}
+	return Advice{max(advice.Rows, 2*first.Rows), max(advice.Overhead, float64(first.rowBytes())/2)}
 }

@@ -1,10 +1,5 @@
 // Package tuner learns what a model's batches cost, and says from that how large they should be
 // and which lengths are worth padding to one. A backend teaches it, and the batcher asks it.
-//
-// For each octave of row size, a batch is taken to cost a fixed overhead and so much a byte of
-// input. The line goes through two moving averages: of requests that ran alone, and of merged ones.
-// A machine's speed drifts by more than batching may gain, so both learn only from a run of one
-// kind that follows a run of the other.
 package tuner
 
 import (
@@ -15,9 +10,6 @@ import (
 
 // A Tuner serves one version of a model. Its methods may be called concurrently.
 type Tuner struct {
-	// Padding must not change once the model runs.
-	Padding Padding
-
 	mu    sync.Mutex // Guards the fields below.
 	lines map[class]*line
 	wide  bool // Of the latest run.
@@ -58,7 +50,7 @@ func (t *Tuner) Observe(run Run) (advice Advice, known bool) {
 	t.wide = run.Wide
 	l := t.line(run.Size)
 	l.observe(run)
-	return l.best(run.rowBytes())
+	return l.best(run.rowBytes()), l.known()
 }
 
 // Advise returns the best batch or, now and then, one whose cost needs measuring.
@@ -72,7 +64,7 @@ func (t *Tuner) line(size Size) *line {
 	c := class{bits.Len(uint(size.rowBytes())), t.wide}
 	l := t.lines[c]
 	if l == nil {
-		if l = (&line{}); t.lines == nil {
+		if l = newLine(); t.lines == nil {
 			t.lines = map[class]*line{}
 		}
 		t.lines[c] = l

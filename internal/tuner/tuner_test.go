@@ -1,6 +1,8 @@
 package tuner
 
 import (
+	"cmp"
+	"flag"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -8,20 +10,31 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
-
-	"github.com/nerite-server/nerite/backend"
 )
 
 const ms = time.Millisecond
 
+var seedFlag = flag.Uint64("seed", 0, "the seed of the simulated noise, to replay a failure; 0 draws a fresh one")
+
+// A simulation is a Tuner on a machine whose runs vary by a tenth, and pauses one in fifty.
+type simulation struct {
+	Tuner
+	random *rand.Rand
+}
+
+func simulate(t *testing.T) *simulation {
+	seed := cmp.Or(*seedFlag, rand.Uint64())
+	t.Logf("replay with -seed=%d", seed)
+	return &simulation{random: rand.New(rand.NewPCG(seed, 2))}
+}
+
 // busy follows the advice for a queue that never has fewer than 64 requests of one row, and returns
-// the size of each batch. Runs vary by a tenth, and one in fifty is paused.
-func busy(t *Tuner, runs, rowBytes int, cost func(rows int) time.Duration) (sizes []int) {
-	random := rand.New(rand.NewPCG(1, 2))
+// the size of each batch.
+func busy(t *simulation, runs, rowBytes int, cost func(rows int) time.Duration) (sizes []int) {
 	for range runs {
 		rows := min(64, t.Advise(Size{1, rowBytes}).Rows)
-		took := time.Duration(float64(cost(rows)) * (1 + random.Float64()/10))
-		if random.IntN(50) == 0 {
+		took := time.Duration(float64(cost(rows)) * (1 + t.random.Float64()/10))
+		if t.random.IntN(50) == 0 {
 			took *= 10
 		}
 		t.Observe(Run{Jobs: rows, Size: Size{rows, rows * rowBytes}, Took: took})
@@ -47,7 +60,7 @@ func TestBatchesAreAsLargeAsPaysAndNoLarger(t *testing.T) {
 		"no overhead":        {linear(0, 30*ms), 1, 2},
 		"worse when batched": {func(rows int) time.Duration { return time.Duration(2*rows-1) * ms }, 1, 1},
 	} {
-		sizes := busy(&Tuner{}, 1000, 384, c.cost)[100:]
+		sizes := busy(simulate(t), 1000, 384, c.cost)[100:]
 		var rows int
 		var took time.Duration
 		for _, size := range sizes {
@@ -61,9 +74,9 @@ func TestBatchesAreAsLargeAsPaysAndNoLarger(t *testing.T) {
 }
 
 func TestEachLengthHasItsOwnBatchSize(t *testing.T) {
-	var tuner Tuner
+	tuner := simulate(t)
 	for range 2 {
-		short, long := busy(&tuner, 100, 100, linear(2*ms, ms/2)), busy(&tuner, 100, 10000, linear(2*ms, 80*ms))
+		short, long := busy(tuner, 100, 100, linear(2*ms, ms/2)), busy(tuner, 100, 10000, linear(2*ms, 80*ms))
 		if median(short) != 64 || median(long) > 2 {
 			t.Errorf("short rows run by %d and long ones by %d", median(short), median(long))
 		}
@@ -71,12 +84,12 @@ func TestEachLengthHasItsOwnBatchSize(t *testing.T) {
 }
 
 func TestAdviceFollowsAChangeOfCostBothWays(t *testing.T) {
-	var tuner Tuner
+	tuner := simulate(t)
 	for _, phase := range []struct {
 		cost        func(int) time.Duration
 		least, most int
 	}{{linear(0, 10*ms), 1, 2}, {linear(10*ms, ms), 64, 64}, {linear(0, 10*ms), 1, 2}} {
-		if got := median(busy(&tuner, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
+		if got := median(busy(tuner, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
 			t.Errorf("batches of %d, want %d to %d", got, phase.least, phase.most)
 		}
 	}
@@ -84,7 +97,7 @@ func TestAdviceFollowsAChangeOfCostBothWays(t *testing.T) {
 
 func TestDriftInTheMachinesSpeedIsNotTakenForOverhead(t *testing.T) {
 	runs := 0
-	sizes := busy(&Tuner{}, 20000, 100, func(rows int) time.Duration {
+	sizes := busy(simulate(t), 20000, 100, func(rows int) time.Duration {
 		runs++
 		return time.Duration(float64(rows) * float64(20*ms) * (1 + 0.3*math.Sin(float64(runs)/100)))
 	})
@@ -95,18 +108,18 @@ func TestDriftInTheMachinesSpeedIsNotTakenForOverhead(t *testing.T) {
 }
 
 func TestColdFirstRunIsNotTakenForOverhead(t *testing.T) {
-	var tuner Tuner
+	tuner := simulate(t)
 	tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: time.Second})
 	tuner.Observe(Run{Jobs: 2, Size: Size{2, 200}, Took: 40 * ms})
-	sizes := busy(&tuner, 40, 100, linear(0, 20*ms))
+	sizes := busy(tuner, 40, 100, linear(0, 20*ms))
 	if median(sizes) != 1 {
 		t.Errorf("the batches are %v", sizes)
 	}
 }
 
 func TestOnlyOneInstanceIsAskedForATrial(t *testing.T) {
-	var tuner Tuner
-	busy(&tuner, 100, 100, linear(0, 20*ms))
+	tuner := simulate(t)
+	busy(tuner, 100, 100, linear(0, 20*ms))
 	for tuner.Advise(Size{1, 100}).Rows == 1 {
 		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: 20 * ms})
 	}
@@ -116,8 +129,8 @@ func TestOnlyOneInstanceIsAskedForATrial(t *testing.T) {
 }
 
 func TestWideRunsAreNotComparedWithNarrowOnes(t *testing.T) {
-	var tuner Tuner
-	busy(&tuner, 100, 100, linear(10*ms, ms))
+	tuner := simulate(t)
+	busy(tuner, 100, 100, linear(10*ms, ms))
 	for range 20 {
 		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: ms, Wide: true})
 	}
@@ -149,7 +162,7 @@ func TestMergedBatchIsPartOfACheapestPlan(t *testing.T) {
 		}
 		first := rapid.IntRange(0, len(waiting)-1).Draw(t, "first")
 		advice := Advice{rapid.IntRange(1, 16).Draw(t, "limit"), float64(rapid.IntRange(0, 40).Draw(t, "overhead"))}
-		from, to := Merge(waiting, first, advice)
+		from, to := CheapestBatch(waiting, first, advice)
 		rows := 0
 		for _, size := range waiting[from:to] {
 			rows += size.Rows
@@ -159,17 +172,4 @@ func TestMergedBatchIsPartOfACheapestPlan(t *testing.T) {
 			t.Fatalf("merged [%d:%d], of %d rows, at a cost of %v; the least is %v", from, to, rows, cost, cheapest(waiting, advice))
 		}
 	})
-}
-
-func TestOnlyRequestsOfOneLengthCanBePadded(t *testing.T) {
-	padding := Padding{"a": 1, "b": 2}
-	for _, c := range []struct {
-		a, b []int64
-		want int64
-	}{{[]int64{1, 5}, []int64{1, 2, 5}, 5}, {[]int64{1, 5}, []int64{1, 5, 2}, 0}, {[]int64{1, 0}, []int64{1, 2, 0}, 0}} {
-		inputs := []backend.Tensor{{Name: "other", Shape: []int64{1, 9}}, {Name: "a", Shape: c.a}, {Name: "b", Shape: c.b}}
-		if got := padding.Length(inputs); got != c.want {
-			t.Errorf("%v and %v have length %d, want %d", c.a, c.b, got, c.want)
-		}
-	}
 }

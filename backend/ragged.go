@@ -1,18 +1,17 @@
-package onnx
+package backend
 
 import (
 	"fmt"
 	"slices"
 
-	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
 // appendBatchInputs appends the tensors that tell a model where each request lies in a ragged batch.
-func appendBatchInputs(inputs []backend.Tensor, wanted []*inference.BatchInput, batch []*backend.Request) []backend.Tensor {
+func appendBatchInputs(inputs []Tensor, wanted []*inference.BatchInput, batch []*Request) []Tensor {
 	for _, input := range wanted {
 		shape, values := batchInput(input.Kind, input.SourceInput[0], batch)
-		var t backend.Tensor
+		var t Tensor
 		if input.DataType == inference.DataType_TYPE_FP32 {
 			t = filled[float32](shape, values)
 		} else {
@@ -27,7 +26,7 @@ func appendBatchInputs(inputs []backend.Tensor, wanted []*inference.BatchInput, 
 }
 
 // batchInput returns a batch input's shape and its values, or none if only the shape matters.
-func batchInput(kind inference.BatchInput_Kind, source string, batch []*backend.Request) (shape, values []int64) {
+func batchInput(kind inference.BatchInput_Kind, source string, batch []*Request) (shape, values []int64) {
 	var total, longest, rows int64
 	var item []int64
 	if kind == inference.BatchInput_BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO {
@@ -57,40 +56,53 @@ func batchInput(kind inference.BatchInput_Kind, source string, batch []*backend.
 }
 
 // filled returns a tensor that holds the values, and zeros after them.
-func filled[T int32 | float32](shape, values []int64) backend.Tensor {
+func filled[T int32 | float32](shape, values []int64) Tensor {
 	data := make([]T, elements(shape))
 	for i, value := range values {
 		data[i] = T(value)
 	}
-	return backend.NewTensor("", shape, data)
+	return NewTensor("", shape, data)
 }
 
-// scatterSource returns the source input of the batch output of that name, or "".
-func scatterSource(config *inference.ModelConfig, name string) string {
-	for _, scatter := range config.BatchOutput {
-		if slices.Contains(scatter.TargetName, name) && len(scatter.SourceInput) > 0 {
-			return scatter.SourceInput[0]
+// A scatter is a batch_output: an output of which each request gets as much as one of its inputs had.
+type scatter struct {
+	source string
+	// dims are the config's as the model sees them, with any batch dimension.
+	dims []int64
+}
+
+func readScatters(config *inference.ModelConfig) map[string]scatter {
+	scatters := map[string]scatter{}
+	for _, output := range config.GetOutput() {
+		dims := output.GetDims()
+		if output.GetReshape() != nil {
+			dims = output.GetReshape().GetShape()
+		}
+		if TraitsOf(config).Batched {
+			dims = append([]int64{-1}, dims...)
+		}
+		for _, b := range config.GetBatchOutput() {
+			if slices.Contains(b.GetTargetName(), output.GetName()) && len(b.GetSourceInput()) > 0 {
+				scatters[output.GetName()] = scatter{b.GetSourceInput()[0], dims}
+			}
 		}
 	}
-	return ""
+	return scatters
 }
 
-// scatterShapes gives each request the output's dims, with its source input's sizes for those that vary.
-func (l *layout) scatterShapes(whole *backend.Tensor, o *output, batch []*backend.Request) ([]int64, error) {
-	dims := o.dims
-	if l.batching {
-		dims = append([]int64{-1}, dims...)
-	}
+// shapes gives each request the output's dims, with its source input's sizes for those that vary.
+func (s scatter) shapes(whole *Tensor, batch []*Request) ([]int64, error) {
+	dims := s.dims
 	shapes, total := make([]int64, 0, len(batch)*len(dims)), int64(0)
 	for _, r := range batch {
-		from := r.Input(o.scatter).Shape
+		from := r.Input(s.source).Shape
 		for i, dim := range dims {
 			if dim == -1 {
 				dim = from[i]
 			}
 			shapes = append(shapes, dim)
 		}
-		count, ok := backend.Elements(shapes[len(shapes)-len(dims):])
+		count, ok := Elements(shapes[len(shapes)-len(dims):])
 		if total += count; !ok || total > elements(whole.Shape) {
 			total = -1
 			break
@@ -98,7 +110,7 @@ func (l *layout) scatterShapes(whole *backend.Tensor, o *output, batch []*backen
 	}
 	if total != elements(whole.Shape) {
 		return nil, fmt.Errorf("output '%s' has %d elements, which do not fill the shape %s that batch_output takes from the input '%s'",
-			o.name, elements(whole.Shape), shapeText(shapes[len(shapes)-len(dims):]), o.scatter)
+			whole.Name, elements(whole.Shape), shapeText(shapes[len(shapes)-len(dims):]), s.source)
 	}
 	return shapes, nil
 }
