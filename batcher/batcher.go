@@ -193,7 +193,7 @@ func (b *Batcher) dispatch(now time.Time) {
 		if b.sequences == nil || len(b.sequences.known) == 0 {
 			return
 		}
-		wakeAt = wakeAt.Add(b.sequences.patience / 8) // Only idle sequences are left to expire.
+		wakeAt = wakeAt.Add(b.sequences.maxIdle / 8) // Only idle sequences are left to expire.
 	}
 	if b.timerAt.IsZero() || wakeAt.Before(b.timerAt) {
 		b.timerAt = wakeAt

@@ -13,15 +13,15 @@ import (
 // sequencer is the strategy of stateful models. A sequence takes a slot on one instance and runs
 // its jobs there one at a time; sequences that find no slot wait in the backlog.
 type sequencer struct {
-	name      string
-	settings  *inference.ModelSequenceBatching
-	policy    policy
-	layout    *backend.Layout
-	tensors   sequenceTensors
-	patience  time.Duration
-	limit     int
-	perHost   int
-	iterative bool
+	name        string
+	settings    *inference.ModelSequenceBatching
+	policy      policy
+	layout      *backend.Layout
+	tensors     sequenceTensors
+	maxIdle     time.Duration
+	limit       int
+	perInstance int
+	iterative   bool
 	// byPosition is true when a job's place in the batch is its slot.
 	byPosition bool
 	// untilFinal is true when a job holds up its sequence until its final response, and not only
@@ -29,15 +29,15 @@ type sequencer struct {
 	untilFinal bool
 	reject     func(*Job, error)
 
-	known    map[backend.SequenceID]*sequence
-	hosts    []host
-	backlog  []*sequence
-	arrivals uint64
-	ready    []*Job // Scratch.
+	known     map[backend.SequenceID]*sequence
+	instances []slotTable
+	backlog   []*sequence
+	arrivals  uint64
+	ready     []*Job // Scratch.
 }
 
-// A host is the slots of one instance. A free slot is nil, or past the end.
-type host struct {
+// A slotTable holds the slots of one instance. A free slot is nil, or past the end.
+type slotTable struct {
 	slots []*sequence
 	used  int
 	down  bool
@@ -47,11 +47,11 @@ type sequence struct {
 	id   backend.SequenceID
 	jobs []*Job
 	// open is true while more requests may follow without a start flag.
-	open       bool
-	host, slot int // The host is -1 without a slot.
-	running    *Job
-	state      []backend.Tensor
-	lastActive time.Time
+	open           bool
+	instance, slot int // The instance is -1 without a slot.
+	running        *Job
+	state          []backend.Tensor
+	lastActive     time.Time
 	// lost is why the sequence broke off. It is kept for a while, to tell the requests that follow.
 	lost error
 }
@@ -61,13 +61,13 @@ func newSequencer(options Options, layout *backend.Layout, reject func(*Job, err
 	settings, maxRows := config.GetSequenceBatching(), config.GetMaxBatchSize()
 	s := &sequencer{
 		name: config.GetName(), settings: settings, layout: layout, reject: reject,
-		tensors:   newSequenceTensors(config, options.InitialState),
-		patience:  Microseconds(settings.GetMaxSequenceIdleMicroseconds()),
-		limit:     options.Limits.Sequences,
-		perHost:   int(cmp.Or(settings.GetOldest().GetMaxCandidateSequences(), maxRows, 1)),
-		iterative: settings.GetIterativeSequence(),
-		known:     map[backend.SequenceID]*sequence{},
-		hosts:     make([]host, options.Instances),
+		tensors:     newSequenceTensors(config, options.InitialState),
+		maxIdle:     Microseconds(settings.GetMaxSequenceIdleMicroseconds()),
+		limit:       options.Limits.Sequences,
+		perInstance: int(cmp.Or(settings.GetOldest().GetMaxCandidateSequences(), maxRows, 1)),
+		iterative:   settings.GetIterativeSequence(),
+		known:       map[backend.SequenceID]*sequence{},
+		instances:   make([]slotTable, options.Instances),
 	}
 	s.untilFinal = s.iterative || len(settings.GetState()) > 0
 	if oldest := settings.GetOldest(); oldest != nil {
@@ -93,15 +93,15 @@ func (s *sequencer) add(job *Job, now time.Time) error {
 		return err
 	}
 	if q == nil || q.lost != nil {
-		q = &sequence{id: id, host: -1}
+		q = &sequence{id: id, instance: -1}
 		s.known[id] = q
 		s.backlog = append(s.backlog, q)
 	}
 	q.jobs, q.lastActive = append(q.jobs, job), now
 	q.open = !job.Sequence.End && !s.iterative
 	job.sequence = q
-	s.seat()
-	if q.host < 0 && job.Timeout > 0 {
+	s.assignSlots()
+	if q.instance < 0 && job.Timeout > 0 {
 		job.expires = now.Add(job.Timeout)
 	}
 	return nil
@@ -121,7 +121,7 @@ func (s *sequencer) check(job *Job, q *sequence) error {
 	case !start && (q == nil || !q.open):
 		return backend.Errorf(backend.InvalidArgument, "inference request for sequence %v to model '%s' must "+
 			"specify the START flag on the first request of the sequence; a sequence also ends when it "+
-			"is idle for %v", id, s.name, s.patience)
+			"is idle for %v", id, s.name, s.maxIdle)
 	case q == nil && s.limit > 0 && len(s.known) >= s.limit:
 		return backend.Errorf(backend.Unavailable,
 			"model '%s' cannot start sequence %v: it is past --max-sequences=%d", s.name, id, s.limit)
@@ -129,65 +129,83 @@ func (s *sequencer) check(job *Job, q *sequence) error {
 	return s.tensors.checkID(id)
 }
 
-// seat moves sequences from the backlog to the least used instances, while slots are free.
-func (s *sequencer) seat() {
+// assignSlots moves sequences from the backlog to the least used instances, while slots are free.
+func (s *sequencer) assignSlots() {
 	for len(s.backlog) > 0 {
 		best := -1
-		for i := range s.hosts {
-			if h := &s.hosts[i]; !h.down && h.used < s.perHost && (best < 0 || h.used < s.hosts[best].used) {
+		for i := range s.instances {
+			if h := &s.instances[i]; !h.down && h.used < s.perInstance && (best < 0 || h.used < s.instances[best].used) {
 				best = i
 			}
 		}
 		if best < 0 {
 			return
 		}
-		q, h := s.backlog[0], &s.hosts[best]
+		q, h := s.backlog[0], &s.instances[best]
 		s.backlog[0], s.backlog = nil, s.backlog[1:]
 		if q.slot = slices.Index(h.slots, nil); q.slot < 0 {
 			q.slot, h.slots = len(h.slots), append(h.slots, nil)
 		}
-		q.host, h.slots[q.slot] = best, q
+		q.instance, h.slots[q.slot] = best, q
 		h.used++
 	}
 }
 
-// unseat frees the sequence's slot and state. The caller calls seat.
-func (s *sequencer) unseat(q *sequence) {
-	if q.host >= 0 {
-		s.hosts[q.host].slots[q.slot] = nil
-		s.hosts[q.host].used--
+// freeSlot takes the sequence off its instance and drops its state. The caller calls assignSlots.
+func (s *sequencer) freeSlot(q *sequence) {
+	if q.instance >= 0 {
+		s.instances[q.instance].slots[q.slot] = nil
+		s.instances[q.instance].used--
 	}
 	backend.Release(q.state)
-	q.host, q.state, q.running = -1, nil, nil
+	q.instance, q.state, q.running = -1, nil, nil
 }
 
 func (s *sequencer) next(instance int, now time.Time, batch []*Job) ([]*Job, time.Duration) {
 	s.ready = s.ready[:0]
-	for _, q := range s.hosts[instance].slots {
+	for _, q := range s.instances[instance].slots {
 		if q != nil && q.running == nil && len(q.jobs) > 0 {
 			s.ready = append(s.ready, q.jobs[0])
 		}
 	}
-	if len(s.ready) == 0 {
-		return batch, 0
-	}
 	slices.SortFunc(s.ready, byRank)
-	first := s.ready[0]
-	s.ready = slices.DeleteFunc(s.ready, func(job *Job) bool {
-		return job != first && (!s.layout.Fits(first.Inputs, job.Inputs) || !s.layout.Fits(s.tensors.stateFor(first), s.tensors.stateFor(job)))
-	})
-	n, wait := cut(s.ready, &s.policy, now)
-	for _, job := range s.ready[:n] {
+	chosen, wait := s.choose(s.ready, now)
+	for _, job := range chosen {
 		q := job.sequence
 		q.running, q.jobs[0], q.jobs = job, nil, q.jobs[1:]
 		s.tensors.attach(job)
 		batch = append(batch, job)
 	}
 	clear(s.ready)
-	if s.byPosition && n > 0 {
+	if s.byPosition && len(batch) > 0 {
 		batch = s.bySlot(batch)
 	}
 	return batch, wait
+}
+
+// choose returns the jobs to run now or, if none, how long to wait. Jobs share a batch only if
+// their inputs and states fit, so sequences whose states grow form several groups. The oldest
+// group that is ready runs, and one that waits for more jobs holds up no other.
+func (s *sequencer) choose(ready []*Job, now time.Time) (chosen []*Job, wait time.Duration) {
+	for len(ready) > 0 {
+		first, size := ready[0], 1
+		for i := 1; i < len(ready); i++ {
+			job := ready[i]
+			if s.layout.Fits(first.Inputs, job.Inputs) && s.layout.Fits(s.tensors.stateFor(first), s.tensors.stateFor(job)) {
+				copy(ready[size+1:i+1], ready[size:i]) // The others stay in order behind the group.
+				ready[size] = job
+				size++
+			}
+		}
+		n, delay := cut(ready[:size], &s.policy, now)
+		if n > 0 {
+			return ready[:n], 0
+		}
+		if ready = ready[size:]; wait == 0 || delay < wait {
+			wait = delay
+		}
+	}
+	return nil, wait
 }
 
 // bySlot puts each job at the index of its slot, and fillers in the gaps.
@@ -221,17 +239,17 @@ func (s *sequencer) advance(job *Job, now time.Time) {
 	if !job.Sequence.End && !s.iterative {
 		return
 	}
-	s.unseat(q)
+	s.freeSlot(q)
 	if len(q.jobs) > 0 { // The id is in use again, and takes its turn like any other.
 		s.backlog = append(s.backlog, q)
 	} else {
 		delete(s.known, q.id)
 	}
-	s.seat()
+	s.assignSlots()
 }
 
-// lose breaks a sequence off. The caller calls prune.
-func (s *sequencer) lose(q *sequence, cause error) {
+// abort fails a sequence and its waiting jobs. The caller calls prune.
+func (s *sequencer) abort(q *sequence, cause error) {
 	q.lost = backend.Errorf(backend.Unavailable,
 		"sequence %v of model '%s' lost its state and must start again: %w", q.id, s.name, cause)
 	q.lastActive = time.Now()
@@ -239,7 +257,7 @@ func (s *sequencer) lose(q *sequence, cause error) {
 		s.reject(job, cmp.Or(job.cancellation(), q.lost))
 	}
 	q.jobs = nil
-	s.unseat(q)
+	s.freeSlot(q)
 	if !q.open {
 		delete(s.known, q.id)
 	}
@@ -247,23 +265,23 @@ func (s *sequencer) lose(q *sequence, cause error) {
 
 func (s *sequencer) prune() {
 	s.backlog = slices.DeleteFunc(s.backlog, func(q *sequence) bool { return q.lost != nil })
-	s.seat()
+	s.assignSlots()
 }
 
 func (s *sequencer) sweep(now time.Time) time.Time {
 	for _, q := range s.known {
-		if len(q.jobs) == 0 && q.running == nil && now.Sub(q.lastActive) >= s.patience {
-			s.unseat(q)
+		if len(q.jobs) == 0 && q.running == nil && now.Sub(q.lastActive) >= s.maxIdle {
+			s.freeSlot(q)
 			delete(s.known, q.id)
 		}
 		// A sequence cannot go on with one of its requests missing.
 		for _, job := range q.jobs {
 			err := job.cancellation()
-			if err == nil && q.host < 0 && !job.expires.IsZero() && !now.Before(job.expires) {
+			if err == nil && q.instance < 0 && !job.expires.IsZero() && !now.Before(job.expires) {
 				err = job.expiry()
 			}
 			if err != nil {
-				s.lose(q, err)
+				s.abort(q, err)
 				break
 			}
 		}
@@ -273,11 +291,11 @@ func (s *sequencer) sweep(now time.Time) time.Time {
 }
 
 func (s *sequencer) setHealth(instance int, reason error) {
-	h := &s.hosts[instance]
+	h := &s.instances[instance]
 	if h.down = reason != nil; h.down {
 		for _, q := range h.slots {
 			if q != nil {
-				s.lose(q, reason)
+				s.abort(q, reason)
 			}
 		}
 	}
@@ -287,7 +305,7 @@ func (s *sequencer) setHealth(instance int, reason error) {
 func (s *sequencer) flush(reason error) {
 	for _, q := range s.known {
 		if q.lost == nil {
-			s.lose(q, reason)
+			s.abort(q, reason)
 		}
 	}
 	s.prune()
@@ -296,8 +314,8 @@ func (s *sequencer) flush(reason error) {
 // open returns the number of sequences that are under way.
 func (s *sequencer) open() int {
 	count := len(s.backlog)
-	for i := range s.hosts {
-		count += s.hosts[i].used
+	for i := range s.instances {
+		count += s.instances[i].used
 	}
 	return count
 }

@@ -83,6 +83,28 @@ func TestStateNeverReachesAnotherSequence(t *testing.T) {
 	}
 }
 
+func TestSequencesWhoseStatesDifferInSizeDoNotHoldEachOtherUp(t *testing.T) {
+	const settings = `oldest { max_candidate_sequences: 4 max_queue_delay_microseconds: 5000000 }
+		state { input_name: "before" output_name: "after" data_type: TYPE_INT32 dims: -1 }`
+	synctest.Test(t, func(t *testing.T) {
+		initial := []backend.Tensor{backend.Zeros("before", backend.Int32, []int64{1, 0})}
+		r := newRig(t, stateful(2, settings), Options{InitialState: initial}, func(batch []*backend.Request) {
+			time.Sleep(time.Second)
+			for _, request := range batch {
+				request.Reply(backend.Zeros("after", backend.Int32, []int64{1, request.Input("before").Shape[1] + 1}))
+			}
+		})
+		r.sendAll("a", in(1, start))
+		r.sendAll("b", in(2, start))
+		r.sendAll("A", in(1, end))
+		r.sendAll("c", in(3, start))
+		r.sendAll("d", in(4, start))
+		time.Sleep(3 * time.Second)
+		r.sendAll("C", in(3, end))
+		r.expect(&r.batches, "ab@0s cd@1s AC@3s")
+	})
+}
+
 func TestDirectStrategyKeepsASequenceInItsSlot(t *testing.T) {
 	inBubble(t, stateful(3, `control_input { name: "ready" control { kind: CONTROL_SEQUENCE_READY bool_false_true: [false, true] } }`), func(r *rig) {
 		r.sendAll("a", in(1, start))
