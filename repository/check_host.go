@@ -3,7 +3,9 @@ package repository
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 
@@ -39,12 +41,15 @@ func (h *checkHost) Config(name string, version int64) (*inference.ModelConfig, 
 		return nil, nil
 	}
 	dir, err := h.root.Fetch(h.ctx, name)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return nil, err
+	}
 	if err = cmp.Or(folder.CheckName(name), err); err != nil {
 		return nil, fmt.Errorf("%w; add that model or correct model_name", err)
 	}
 	step := h.folder(h.ctx, dir)
 	if step == nil {
-		return nil, fmt.Errorf("circular dependency: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.Name)
+		return nil, fmt.Errorf("circular dependency between ensembles: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.Name)
 	}
 	if step.versions == nil {
 		at := slices.IndexFunc(h.plan.Config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })

@@ -109,13 +109,21 @@ func (s *signature) checkInputs(given []backend.Tensor) (inputs []backend.Tensor
 	if len(given) < len(inputs) {
 		missing := func(i int) bool { return inputs[i].Name == "" && !s.inputs[i].optional }
 		if names := portNames(s.inputs, missing); names != "[]" {
-			return nil, 0, invalid("expected %d inputs but got %d inputs for model '%s'. Got input(s) %s, but missing required input(s) %s",
-				len(inputs), len(given), s.model, portNames(s.inputs, func(i int) bool { return inputs[i].Name != "" }), names)
+			return nil, 0, invalid("expected %s but got %d inputs for model '%s'. Got input(s) %s, but missing required input(s) %s. Please provide all required input(s).",
+				s.inputCount(), len(given), s.model, portNames(s.inputs, func(i int) bool { return inputs[i].Name != "" }), names)
 		}
 		inputs = slices.DeleteFunc(inputs, func(t backend.Tensor) bool { return t.Name == "" })
 	}
 	rows, err = s.countRows(given)
 	return inputs, rows, err
+}
+
+func (s *signature) inputCount() string {
+	required := len(slices.DeleteFunc(slices.Clone(s.inputs), func(p port) bool { return p.optional }))
+	if required == len(s.inputs) {
+		return fmt.Sprintf("%d inputs", required)
+	}
+	return fmt.Sprintf("number of inputs between %d and %d", required, len(s.inputs))
 }
 
 func (s *signature) checkUndeclared(given []backend.Tensor) ([]backend.Tensor, int, error) {
@@ -147,10 +155,20 @@ func (s *signature) checkInput(t *backend.Tensor, p *port) error {
 }
 
 func (s *signature) checkData(t *backend.Tensor) error {
-	if err := t.Check(); err != nil {
-		return fmt.Errorf("input byte size mismatch for input '%s' for model '%s'. %w (%v %s)", t.Name, s.model, err, t.Type, shapeText(t.Shape))
+	err := t.Check()
+	if err == nil {
+		return nil
 	}
-	return nil
+	phrase := fmt.Sprintf("input byte size mismatch for input '%s' for model '%s'", t.Name, s.model)
+	if want, _ := backend.Elements(t.Shape); t.Type == backend.Bytes {
+		subject := fmt.Sprintf("for inference input '%s' for model '%s'", t.Name, s.model)
+		if got := int64(len(t.Strings())); got < want {
+			phrase = fmt.Sprintf("expected %d string elements %s, got %d", want, subject, got)
+		} else if got > want { // Triton counts no further than the first one too many.
+			phrase = fmt.Sprintf("unexpected number of string elements %d %s, expecting %d", want+1, subject, want)
+		}
+	}
+	return fmt.Errorf("%s. %w (%v %s)", phrase, err, t.Type, shapeText(t.Shape))
 }
 
 func (s *signature) countRows(given []backend.Tensor) (int, error) {
@@ -185,7 +203,7 @@ func (s *signature) checkWanted(names []string) ([]string, error) {
 				name, s.model, portNames(s.outputs, func(int) bool { return true }))
 		}
 		if slices.Contains(names[:i], name) {
-			return nil, invalid("output '%s' is requested twice from model '%s'", name, s.model)
+			return nil, invalid("output '%s' already exists in request: it is requested twice from model '%s'", name, s.model)
 		}
 	}
 	return names, nil
@@ -199,7 +217,7 @@ func (s *signature) checkOutputs(given []backend.Tensor, wanted []string) ([]bac
 		t := given[i]
 		at := find(s.outputs, t.Name)
 		if at < 0 && !s.open {
-			return nil, fmt.Errorf("unexpected inference output '%s' from model '%s'; its config declares %s",
+			return nil, fmt.Errorf("unexpected inference output '%s' for model '%s', which returned it; its config declares %s",
 				t.Name, s.model, portNames(s.outputs, func(int) bool { return true }))
 		}
 		if err := t.Check(); err != nil && (!s.open || t.Type != backend.Bytes) {

@@ -74,6 +74,17 @@ CALLS = {
     "Converting keyword: 'parameters': parameter 'nested' has invalid type.": (
         generate(parameters={"nested": {"twice": 1}})
     ),
+    "expected number of inputs between 2 and 3 but got 1 inputs for model 'chat'. Got input(s) "
+    "['text'], but missing required input(s) ['stream']. Please provide all required input(s).": (
+        generate(stream=None)
+    ),
+    "expected 2 string elements for inference input 'x' for model 'text', got 1": (
+        infer("text", datatype="BYTES", shape=[2], data=["a"])
+    ),
+    "unexpected number of string elements 2 for inference input 'x' for model 'text', expecting": (
+        infer("text", datatype="BYTES", shape=[1], data=["a", "b", "c"])
+    ),
+    "output 'y' already exists in request": infer(fields={"outputs": [{"name": "y"}] * 2}),
     "input 'text' already exists in request": (
         "models/chat/generate",
         {"data": '{"text": "a", "stream": true, "text": "b"}'},

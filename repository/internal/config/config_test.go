@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -192,6 +193,35 @@ func TestOverrideIsReadAsLooselyAsTritonReadsIt(t *testing.T) {
 	} {
 		if _, err := FromJSON(text); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("%s: got %v, want an error with %q", text, err, mention)
+		}
+	}
+}
+
+func TestMistakeHasThePhraseThatTritonsTestsAssert(t *testing.T) {
+	const x, control = `input { name: "x" data_type: TYPE_FP32 `, `control { kind: CONTROL_SEQUENCE_END int32_false_true: [0, 1] } }`
+	for text, phrase := range map[string]string{
+		`max_batch_size: -1`:                        "'max_batch_size' must be non-negative value for m",
+		`input { name: "x" dims: 1 }`:               "model input 'x' must specify 'data_type'",
+		x + `dims: -2 }`:                            "model input 'x' dimension must be integer >= 1, or -1 to indicate a variable-size dimension for m",
+		x + `dims: 2 reshape { shape: 3 } }`:        "model input 'x' has different size for dims and reshape for m",
+		x + `dims: -1 reshape { shape: 3 } }`:       "has different number of variable-size dimensions for dims and reshape for m",
+		`instance_group { kind: KIND_CPU gpus: 0 }`: "has kind KIND_CPU but specifies one or more GPU",
+		`dynamic_batching { priority_levels: 3 }`:   "default priority level must be in range [1, 3] for m",
+		`dynamic_batching { priority_levels: 2 default_priority_level: 1 preserve_ordering: true }`:                "Only one priority level is allowed when 'preserve_ordering' is true for m",
+		`sequence_batching { control_input { name: "a" ` + control + ` control_input { name: "b" ` + control + `}`: "sequence batching specifies multiple CONTROL_SEQUENCE_END tensors for m",
+		`platform: "ensemble" ensemble_scheduling {}`:                                                              "must specify 'step' for ensemble 'm'",
+	} {
+		if got := fmt.Sprint(verdict(t, `name: "m" `+text)); !strings.Contains(got, phrase) {
+			t.Errorf("%s: got %s, want %q", text, got, phrase)
+		}
+	}
+}
+
+func TestAdviceIsNotDrawnFromWhatAStringHolds(t *testing.T) {
+	for text, wrong := range map[string]string{"s3://bucket": "comments", "“hi”": "curly", "a\u00a0b": "special space"} {
+		got := fmt.Sprint(verdict(t, `parameters { key: "k" value { string_value: "`+text+`" } } ]`))
+		if strings.Contains(got, wrong) || !strings.Contains(got, "expected `field: value`") {
+			t.Errorf("%s: got %s", text, got)
 		}
 	}
 }

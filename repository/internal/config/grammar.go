@@ -129,8 +129,11 @@ func (f *File) mend(m mistake) (advice string, mended bool) {
 	return advice, false
 }
 
+// quotedText matches a whole string, in which curly quotation marks, odd spaces and slashes are no mistake.
+var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
 func (m mistake) advice() string {
-	switch code, _, _ := strings.Cut(m.source, "#"); {
+	switch code, _, _ := strings.Cut(quotedText.ReplaceAllString(m.source, `""`), "#"); {
 	case placeholder.MatchString(code) && !strings.Contains(code, `"`):
 		return fmt.Sprintf(unfilled, placeholder.FindString(code))
 	case strings.ContainsAny(code, "“”‘’"):

@@ -22,19 +22,21 @@ func (c *checker) dynamicBatching() {
 	c.preferredSizes(field, d.GetPreferredBatchSize())
 	levels := d.GetPriorityLevels()
 	c.require(levels == 0 || d.GetDefaultPriorityLevel() >= 1 && d.GetDefaultPriorityLevel() <= levels,
-		field+".default_priority_level", "is %d; write a level from 1 to priority_levels, which is %d",
-		d.GetDefaultPriorityLevel(), levels)
+		field+".default_priority_level", "default priority level must be in range [1, %d] for %s, but is %d; write a level from 1 to priority_levels",
+		levels, c.name(), d.GetDefaultPriorityLevel())
 	delays := func(p *inference.ModelQueuePolicy) bool {
 		return p.GetTimeoutAction() == inference.ModelQueuePolicy_DELAY && p.GetDefaultTimeoutMicroseconds() > 0
 	}
-	reorders := levels > 1 || delays(d.GetDefaultQueuePolicy())
+	reorders := delays(d.GetDefaultQueuePolicy())
 	for level, policy := range d.GetPriorityQueuePolicy() {
 		c.require(level >= 1 && level <= levels, fmt.Sprintf("%s.priority_queue_policy[%d]", field, level),
-			"is for a level that does not exist; write a key from 1 to priority_levels, which is %d", levels)
+			"priority queue policy must have priority level in range [1, %d] for %s; write a key from 1 to priority_levels", levels, c.name())
 		reorders = reorders || delays(policy)
 	}
 	c.require(!d.GetPreserveOrdering() || !reorders, field+".preserve_ordering",
-		"contradicts priorities and timeout_action: DELAY, which change the order; keep one of them")
+		"Queue policy can not have DELAY as timeout action when 'preserve_ordering' is true for %s, as that changes the order; keep one of them", c.name())
+	c.require(!d.GetPreserveOrdering() || levels <= 1, field+".preserve_ordering",
+		"Only one priority level is allowed when 'preserve_ordering' is true for %s, as priorities change the order; keep one of them", c.name())
 }
 
 func (c *checker) sequenceBatching() {
@@ -58,10 +60,17 @@ func (c *checker) sequenceBatching() {
 	kinds := map[inference.ModelSequenceBatching_Control_Kind]bool{}
 	for i, input := range s.GetControlInput() {
 		field := fmt.Sprintf("%s.control_input[%d]", field, i)
-		claim(field+".name", input.GetName())
+		if slices.ContainsFunc(s.GetControlInput()[:i], func(other *inference.ModelSequenceBatching_ControlInput) bool {
+			return other.GetName() == input.GetName()
+		}) {
+			c.require(false, field+".name", "sequence batching control tensor '%s' is specified for multiple control kinds for %s; give each its own",
+				input.GetName(), c.name())
+		} else {
+			claim(field+".name", input.GetName())
+		}
 		c.require(len(input.GetControl()) == 1, field, "has %d controls; write exactly one", len(input.GetControl()))
 		for _, control := range input.GetControl() {
-			c.require(!kinds[control.GetKind()], field+".control.kind", "%v is used twice; keep one", control.GetKind())
+			c.require(!kinds[control.GetKind()], field+".control.kind", "sequence batching specifies multiple %v tensors for %s; keep one", control.GetKind(), c.name())
 			kinds[control.GetKind()] = true
 			c.control(field+".control", control)
 		}
@@ -80,8 +89,8 @@ func (c *checker) control(field string, control *inference.ModelSequenceBatching
 	lengths := []int{len(control.GetInt32FalseTrue()), len(control.GetFp32FalseTrue()), len(control.GetBoolFalseTrue())}
 	slices.Sort(lengths)
 	if control.GetKind() != inference.ModelSequenceBatching_Control_CONTROL_SEQUENCE_CORRID {
-		c.require(slices.Equal(lengths, []int{0, 0, 2}), field, "%v needs one pair of values; write one of "+
-			"int32_false_true: [0, 1], fp32_false_true: [0, 1] or bool_false_true: [false, true]", control.GetKind())
+		c.require(slices.Equal(lengths, []int{0, 0, 2}), field, "sequence batching must specify either 'int32_false_true', 'fp32_false_true' or 'bool_false_true' for %v for %s; "+
+			"write one pair of values, such as int32_false_true: [0, 1]", control.GetKind(), c.name())
 		return
 	}
 	allowed := []inference.DataType{
@@ -93,8 +102,8 @@ func (c *checker) control(field string, control *inference.ModelSequenceBatching
 }
 
 func (c *checker) state(field string, state *inference.ModelSequenceBatching_State) {
-	c.dataType(field, state.GetDataType())
-	c.dims(field+".dims", state.GetDims())
+	c.dataType(field, "the state", state.GetDataType())
+	c.dims(field+".dims", "the state's dimension", state.GetDims())
 	c.fixedDims(field+".dims", StateShape(state))
 	c.require(len(state.GetInitialState()) <= 1, field+".initial_state", "is given more than once; keep one")
 	for _, initial := range state.GetInitialState() {
