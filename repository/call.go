@@ -1,6 +1,8 @@
 package repository
 
 import (
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
@@ -19,6 +21,12 @@ type call struct {
 	wanted []string
 	span   *tracing.Span
 	waiter *waiter
+	index  int // In the model's callSet.
+
+	// A drain may answer the caller before the model does. The lock keeps that answer from
+	// overtaking a response that is not final.
+	answered atomic.Bool
+	sending  sync.Mutex
 
 	err       error // The first.
 	responses int
@@ -39,21 +47,26 @@ func (m *Model) Infer(request *backend.Request) error {
 		return err
 	}
 	r := m.repository
-	if request.Sequence.Start && m.Config.GetSequenceBatching() != nil && r.refuseNew.Load() {
+	if request.Sequence.Start && m.Traits.Stateful && r.refuseSequences.Load() {
 		return backend.Errorf(backend.Unavailable, "the server is stopping, and model '%s' starts no more sequences", m.Name)
 	}
 	if err := r.waits.add(c); err != nil {
 		return err
 	}
 	c.inputs, c.wanted = job.Inputs, job.Outputs
-	job.Context, c.span = r.options.Tracer.Start(job.Context, m.Name, m.Version, job.ID)
+	if r.options.Tracer != nil {
+		job.Context, c.span = r.options.Tracer.Start(job.Context, m.Name, m.Version, job.ID)
+	}
 	m.borrowers.Add(1)
 	backend.Retain(c.inputs)
+	m.calls.add(c)
 	if err := m.batcher.Enqueue(job); err != nil {
 		c.err = err
 		c.record()
 		c.release()
-		return err
+		if !c.answered.Swap(true) {
+			return err
+		}
 	}
 	return nil
 }
@@ -68,18 +81,31 @@ func (c *call) Send(response backend.Response) {
 			c.err = response.Err
 		}
 	}
-	if c.model.Decoupled() {
+	if c.model.Traits.Decoupled {
 		c.recordResponse(&response)
 	}
 	if !response.Final {
-		if !response.Empty() {
+		c.sending.Lock()
+		defer c.sending.Unlock()
+		if !response.Empty() && !c.answered.Load() {
 			c.out.Send(response)
 		}
 		return
 	}
 	c.record() // First, so that a client who has its answer finds it in the statistics.
-	c.out.Send(response)
+	if !c.answered.Swap(true) {
+		c.out.Send(response)
+	}
 	c.release()
+}
+
+// abort answers the caller in the model's place. The inputs stay valid until the model ends the request.
+func (c *call) abort(reason error) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if !c.answered.Swap(true) {
+		c.out.Send(backend.Response{Err: reason, Final: true})
+	}
 }
 
 func (c *call) outcome(err error) stats.Outcome {
@@ -128,5 +154,6 @@ func (c *call) record() {
 
 func (c *call) release() {
 	backend.Release(c.inputs)
+	c.model.calls.remove(c)
 	c.model.Release()
 }

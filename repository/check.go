@@ -153,7 +153,7 @@ func (c *checker) version(ctx context.Context, p *folder.Contents, version int64
 	host := &checkHost{checker: c, ctx: ctx, plan: p}
 	log, logged := observer.New(zap.WarnLevel)
 	m, hosted := c.newModel(p, version), *p
-	m.files, m.log, hosted.Backend = &files{dir: p.Dir}, zap.New(log), hostedBackend{p.Backend, host}
+	m.files, m.log, hosted.Backend = &files{Contents: p}, zap.New(log), hostedBackend{p.Backend, host}
 	problems := m.prepare(ctx, &hosted)
 	problems = append(problems, host.problems...)
 	for _, entry := range logged.All() {

@@ -25,7 +25,7 @@ type waitGraph struct {
 
 func (g *waitGraph) add(c *call) error {
 	caller, _ := c.job.Context.Value(callerKey{}).(*host)
-	if caller == nil || c.model.Config.GetEnsembleScheduling() != nil {
+	if caller == nil || c.model.Traits.Ensemble {
 		return nil
 	}
 	g.mu.Lock()

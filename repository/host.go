@@ -2,7 +2,6 @@ package repository
 
 import (
 	"context"
-	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,51 +18,68 @@ type host struct {
 	instance int
 }
 
-func (h *host) Infer(name string, version int64, request *backend.Request) error {
-	if err := h.checkNotSelf(name); err != nil {
+// A loader identifies the load that is opening a model.
+type loader struct {
+	name       string
+	generation uint64
+	// models is set for an ensemble, which is checked against the steps that were served when it began to open.
+	models *snapshot
+}
+
+// loaderKey finds, in a context, the *loader that waits for the call.
+type loaderKey struct{}
+
+func loaderOf(ctx context.Context) *loader {
+	by, _ := ctx.Value(loaderKey{}).(*loader)
+	return by
+}
+
+// begin refuses the call of a loading model to itself, and marks its calls to others as part of its load.
+func (h *host) begin(ctx context.Context, name string) (context.Context, error) {
+	by := h.model.loader.Load()
+	switch {
+	case by == nil:
+		return ctx, nil
+	case name == by.name:
+		return nil, backend.Errorf(backend.Unavailable, "model '%s' cannot use, load or unload itself while it is loading", name)
+	}
+	return context.WithValue(ctx, loaderKey{}, by), nil
+}
+
+func (h *host) Infer(name string, version int64, request *backend.Request) (err error) {
+	own := *request
+	if own.Context, err = h.begin(request.Context, name); err != nil {
 		return err
 	}
-	m, err := h.model.repository.Acquire(request.Context, name, versionName(version), request.Sequence)
+	m, err := h.model.repository.acquire(own.Context, name, versionName(version), own.Sequence, true)
 	if err != nil {
 		return err
 	}
 	defer m.Release()
 	// An ensemble's steps are waited for by whoever waits for the ensemble.
-	if h.model.Config.GetEnsembleScheduling() != nil {
-		return m.Infer(request)
+	if !h.model.Traits.Ensemble {
+		var caller *host
+		if own.HoldsCaller && h.instance != noInstance {
+			caller = h
+		}
+		own.Context = context.WithValue(own.Context, callerKey{}, caller)
 	}
-	var caller *host
-	if request.HoldsCaller && h.instance != noInstance {
-		caller = h
-	}
-	own := *request
-	own.Context = context.WithValue(request.Context, callerKey{}, caller)
 	return m.Infer(&own)
 }
 
-// checkNotSelf stops a model that is loading from waiting for its own load.
-func (h *host) checkNotSelf(name string) error {
-	if name != h.model.Name {
-		return nil
-	}
-	r := h.model.repository
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if e := r.entries[name]; e != nil && !slices.Contains(e.served, h.model) && !slices.Contains(e.draining, h.model) {
-		return backend.Errorf(backend.Unavailable, "model '%s' cannot use, load or unload itself while it is loading", name)
-	}
-	return nil
-}
-
+// Config never waits, so it does not load a model on demand.
 func (h *host) Config(name string, version int64) (*inference.ModelConfig, error) {
-	if err := h.checkNotSelf(name); err != nil {
+	if _, err := h.begin(context.Background(), name); err != nil {
 		return nil, err
 	}
-	m, err := h.model.repository.Acquire(context.Background(), name, versionName(version), backend.Sequence{})
+	models := h.model.repository.snapshot()
+	if by := h.model.loader.Load(); by != nil && by.models != nil {
+		models = *by.models
+	}
+	m, err := models.find(name, versionName(version))
 	if err != nil {
 		return nil, err
 	}
-	defer m.Release()
 	return m.Config, nil
 }
 
@@ -72,17 +88,18 @@ func (h *host) Ready(ctx context.Context, name string, version int64) bool {
 }
 
 func (h *host) Load(ctx context.Context, name string, override backend.Override) error {
-	if err := h.checkNotSelf(name); err != nil {
+	ctx, err := h.begin(ctx, name)
+	if err != nil {
 		return err
 	}
 	return h.model.repository.load(ctx, name, override, true)
 }
 
 func (h *host) Unload(ctx context.Context, name string, dependents bool) error {
-	if err := h.checkNotSelf(name); err != nil {
+	if _, err := h.begin(ctx, name); err != nil {
 		return err
 	}
-	return h.model.repository.Unload(ctx, name, dependents)
+	return h.model.repository.Unload(name, dependents)
 }
 
 func (h *host) Metrics() prometheus.Registerer { return h.model.repository.options.Metrics }

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -16,205 +16,163 @@ import (
 	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
-// A pass loads some models and whatever they depend on, each at most once.
-type pass struct {
-	*Repository
-	found listing
-	// nested is set for a model that loads another, perhaps while it holds the last load slot.
-	nested bool
+// slowLoad is how long a load may open before the log mentions it and it may lose its slot.
+const slowLoad = 10 * time.Second
 
-	done sync.Map // From a name to a func() error.
+// A result is what one phase of a load has made.
+type result struct {
+	files  *files
+	models []*Model
+	err    error
 }
 
-func (r *Repository) newPass(found listing) *pass { return &pass{Repository: r, found: found} }
-
-// Load loads a model, or reloads what has changed of it. If that fails, what was served stays.
-func (r *Repository) Load(ctx context.Context, name string, override backend.Override) error {
-	return r.load(ctx, name, override, false)
+func (r result) discard() {
+	for _, m := range r.models {
+		m.close(context.Background())
+	}
+	r.files.release()
 }
 
-func (r *Repository) load(ctx context.Context, name string, override backend.Override, nested bool) error {
-	if err := cmp.Or(r.checkControl(), folder.CheckName(name)); err != nil {
-		return err
+// run does the work of one phase on a goroutine of its own, and then has the owner accept the
+// result. If the load was cancelled or has run out of time by then, the result is discarded. The
+// load fails on time even where the work ignores its context.
+func (o *owner) run(e *entry, work func(context.Context) result, accept func(*owner, result)) {
+	r, l := o.repository, e.load
+	ctx, cancel, start := l.ctx, func() {}, time.Now()
+	if limit := r.options.LoadTime; limit > 0 {
+		ctx, cancel = context.WithTimeoutCause(ctx, limit-l.took,
+			fmt.Errorf("the load did not finish within --model-load-timeout-secs=%v", limit.Seconds()))
 	}
-	found, err := r.list(ctx)
-	if err != nil {
-		return err
-	}
-	p := r.newPass(found)
-	p.nested = nested
-	// A client that stops waiting does not stop the load.
-	return p.load(context.WithoutCancel(ctx), name, override, requested, nil)
-}
-
-func (r *Repository) checkControl() error {
-	if !r.options.Explicit {
-		return backend.Errorf(backend.Unavailable, "explicit model load / unload is not allowed "+
-			"unless the server runs with --model-control-mode=explicit")
-	}
-	return nil
-}
-
-// loadAll loads models side by side. The chain is the models that led to them.
-func (p *pass) loadAll(ctx context.Context, names []string, why cause, chain []string) error {
-	errs := make([]error, len(names))
-	var all sync.WaitGroup
-	for i, name := range names {
-		all.Go(func() { errs[i] = p.load(ctx, name, backend.Override{}, why, chain) })
-	}
-	all.Wait()
-	return errors.Join(errs...)
-}
-
-func (p *pass) load(ctx context.Context, name string, override backend.Override, why cause, chain []string) error {
-	if slices.Contains(chain, name) {
-		return backend.Errorf(backend.InvalidArgument, "circular dependency: %s", strings.Join(append(slices.Clip(chain), name), " needs "))
-	}
-	if !p.enter() {
-		return backend.Errorf(backend.Unavailable, "failed to load '%s': the server is stopping", name)
-	}
-	defer p.background.Done()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(p.alive, cancel)()
-
-	if why == needed && p.overridden(name) {
-		return nil
-	}
-	files, err := p.files(ctx, name, override)
-	defer files.release()
-	if err != nil && len(p.found[name]) == 0 && (why != requested || p.started.Load()) {
-		return fmt.Errorf("failed to load '%s': %w", name, err)
-	}
-	var plan *folder.Contents
-	if err == nil {
-		plan = folder.Read(name, files.dir, override.Config, p.options.rules())
-		err = diagnostic.Refusal(plan.Problems)
-	}
-	// Dependencies load before the name is locked, so that two loads never wait for each other.
-	if err == nil {
-		err = p.loadAll(ctx, plan.Steps(), needed, append(slices.Clip(chain), name))
-	}
-	once, _ := p.done.LoadOrStore(name, sync.OnceValue(func() error { return p.apply(ctx, name, plan, files, err) }))
-	result := once.(func() error)()
-
-	e := p.entry(name)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	// Readiness answers for every model that should serve, but not for a request that was refused.
-	if result == nil || !p.started.Load() || !p.selective() {
-		e.cause = max(e.cause, why)
-	}
-	return result
-}
-
-// overridden reports whether a model is served from an override, which its folder must not undo.
-func (r *Repository) overridden(name string) bool {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	e := r.entries[name]
-	return e != nil && e.override && len(e.served) > 0
-}
-
-// apply brings the served versions in line with the plan, unless there is an error already.
-func (p *pass) apply(ctx context.Context, name string, plan *folder.Contents, files *files, err error) error {
-	e := p.entry(name)
-	select {
-	case e.busy <- struct{}{}:
-		defer func() { <-e.busy }()
-	case <-ctx.Done():
-		return fmt.Errorf("failed to load '%s': %w", name, ctx.Err())
-	}
-	var models []*Model
-	if err == nil {
-		models, err = p.openVersions(ctx, e, plan, files)
-	}
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err == nil && p.alive.Err() != nil {
-		err = errors.New("the server is stopping")
-		for _, m := range models {
-			if !slices.Contains(e.served, m) {
-				p.background.Go(m.close)
+	report := func(edit func(*owner)) (current bool) {
+		r.change(func(o *owner) {
+			if current = e.load == l; current {
+				edit(o)
 			}
+		})
+		return current
+	}
+	expire := func() { report(func(*owner) { l.err = context.Cause(ctx) }) }
+	o.spawn(func() {
+		defer cancel()
+		defer context.AfterFunc(ctx, expire)()
+		made := work(ctx)
+		if ctx.Err() != nil {
+			expire()
+		} else if report(func(o *owner) { l.took += time.Since(start); accept(o, made) }) {
+			return
 		}
-	}
-	e.loading, e.failure = nil, err
-	if files != nil {
-		e.print, e.needs = files.print, plan.Steps()
-	}
-	if err == nil {
-		e.override = files.overridden
-		p.swap(e, models)
-		return nil
-	}
-	if len(e.served) == 0 && plan != nil && len(plan.Versions) > 0 {
-		clear(e.gone)
-		for _, version := range plan.Versions {
-			e.gone[version] = err.Error()
-		}
-	}
-	p.log.Error("failed to load a model", zap.String("model", name), zap.Bool("still_serving", len(e.served) > 0), zap.Error(err))
-	return backend.Errorf(backend.InvalidArgument, "failed to load '%s': %w", name, err)
+		made.discard()
+	})
 }
 
-// openVersions returns all of the plan's versions, ready to serve, or none.
-func (p *pass) openVersions(ctx context.Context, e *entry, plan *folder.Contents, files *files) ([]*Model, error) {
-	models := make([]*Model, len(plan.Versions))
-	before := map[int64]*Model{}
-	p.mu.Lock()
-	for _, m := range e.served {
-		before[m.Version] = m
+// read begins a load.
+func (o *owner) read(e *entry) {
+	r, w, name := o.repository, *e.wishes[0], e.name
+	l := &load{generation: w.generation}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	if e.load = l; w.recheck {
+		l.files, l.phase = e.files.hold(), waiting
+		e.expect(l.files.Versions)
+		return
 	}
-	for i, version := range plan.Versions {
-		// An ensemble is cheap, and has to be checked again against steps that may have changed.
-		if old := before[version]; old != nil && files.print.Keeps(old.files.print, version) &&
-			(!plan.IsMLServer() || files.print.Equal(old.files.print)) &&
-			old.batcher.Health() == nil && len(plan.Steps()) == 0 {
-			models[i] = old
-		} else {
-			e.loading = append(e.loading, version)
-		}
-	}
-	changed := len(e.loading) > 0
-	p.mu.Unlock()
-	if !changed {
-		return models, nil
-	}
-	if !p.nested {
-		p.loadSlots <- struct{}{}
-		defer func() { <-p.loadSlots }()
-	}
-	warn(p.log.With(zap.String("model", plan.Name)), plan.Problems)
+	o.run(e, func(ctx context.Context) result {
+		files, err := r.readFiles(ctx, w.found, name, w.override)
+		return result{files: files, err: err}
+	}, func(o *owner, made result) { o.acceptFiles(e, made) })
+}
 
-	errs := make([]error, len(models))
-	fresh := map[int]bool{}
-	var all sync.WaitGroup
-	for i, version := range plan.Versions {
-		if models[i] != nil {
-			continue
+func (a *actual) expect(numbers []int64) {
+	for _, number := range numbers {
+		a.versions = append(a.versions, version{number: number, state: loading})
+	}
+}
+
+// acceptFiles asks for the steps that the files name, unless the load fails here.
+func (o *owner) acceptFiles(e *entry, made result) {
+	l, w, f := e.load, e.wishes[0], made.files
+	if l.err = made.err; l.err != nil {
+		e.tried, e.triedSteps = folder.Fingerprint{}, false
+		return
+	}
+	steps := f.steps()
+	if e.failure != nil && !w.retry && len(steps) == 0 && f.fingerprint.Equal(e.tried) {
+		l.err = e.failure // So that requests do not try a broken model over and over.
+	}
+	e.tried, e.triedSteps = f.fingerprint, len(steps) > 0
+	e.expect(f.Versions)
+	if l.err = cmp.Or(l.err, diagnostic.Refusal(f.Problems), o.checkEdges(e.name, steps...)); l.err != nil {
+		o.spawn(f.release)
+		return
+	}
+	l.files, l.phase = f, waiting
+	for _, name := range steps {
+		switch step := o.entries[name]; {
+		case step != nil && step.overridden():
+			if !step.serves() {
+				l.steps = append(l.steps, step.lastWish())
+			}
+		case len(w.found[name]) == 0:
+			l.steps = append(l.steps, &wish{ended: true, err: loadError(backend.NotFound, name, errNoFolder(name))})
+		default:
+			l.steps = append(l.steps, o.ask(o.entry(name), wish{cause: needed, found: w.found, retry: w.retry, nested: w.nested}))
 		}
-		fresh[i] = true
+	}
+}
+
+// open starts the versions that are not served as the files describe them. All of them load, or none.
+func (o *owner) open(e *entry) {
+	r, l := o.repository, e.load
+	replaced := map[int64]*Model{}
+	for _, m := range e.models(ready) {
+		replaced[m.Version] = m
+	}
+	fits := e.misfit == nil && !o.stepsChanged(e) && !e.wishes[0].recheck
+	numbers := slices.DeleteFunc(slices.Clone(l.files.Versions), func(number int64) bool {
+		old := replaced[number]
+		return old != nil && fits && l.files.keeps(old.files, number) && old.batcher.Health() == nil
+	})
+	if l.phase, l.openedAt = opening, o.clock; len(numbers) == 0 {
+		l.phase = opened
+		return
+	}
+	files, by := l.files.hold(), &loader{name: e.name, generation: l.generation}
+	if len(files.steps()) > 0 {
+		by.models = o.snapshot()
+	}
+	o.run(e, func(ctx context.Context) result {
+		defer files.release()
+		defer time.AfterFunc(slowLoad, func() { r.change(func(o *owner) { o.noteSlow(e, l) }) }).Stop()
+		return r.openVersions(ctx, by, files, numbers, replaced)
+	}, func(_ *owner, made result) { l.phase, l.models, l.err = opened, made.models, made.err })
+}
+
+func (o *owner) noteSlow(e *entry, l *load) {
+	if l.slow = true; e.load == l {
+		o.repository.log.Info("still loading; --model-load-timeout-secs bounds a load", zap.String("model", e.name))
+	}
+}
+
+func (r *Repository) openVersions(ctx context.Context, by *loader, files *files, numbers []int64, replaced map[int64]*Model) result {
+	warn(r.log.With(zap.String("model", files.Name)), files.Problems)
+	models, errs := make([]*Model, len(numbers)), make([]error, len(numbers))
+	var all sync.WaitGroup
+	for i, number := range numbers {
 		all.Go(func() {
-			for try := 0; try == 0 || errs[i] != nil && try <= p.options.Retries && ctx.Err() == nil; try++ {
-				models[i], errs[i] = p.open(ctx, plan, version, files, before[version])
+			for try := 0; try == 0 || errs[i] != nil && try <= r.options.Retries && ctx.Err() == nil; try++ {
+				models[i], errs[i] = r.open(ctx, by, files, number, replaced[number])
 			}
-			if errs[i] != nil && len(models) > 1 {
-				errs[i] = fmt.Errorf("version %d: %w", version, errs[i])
+			if errs[i] != nil && len(files.Versions) > 1 {
+				errs[i] = fmt.Errorf("version %d: %w", number, errs[i])
 			}
 		})
 	}
 	all.Wait()
+	made := result{models: slices.DeleteFunc(models, func(m *Model) bool { return m == nil })}
 	if err := errors.Join(errs...); err != nil {
-		for i := range fresh {
-			if models[i] != nil {
-				models[i].close()
-			}
-		}
-		return nil, err
+		made.discard()
+		return result{err: err}
 	}
-	return models, nil
+	return made
 }
 
 func warn(log *zap.Logger, problems []diagnostic.Problem) {

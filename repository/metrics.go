@@ -13,7 +13,7 @@ type collector struct{ *Repository }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	for _, m := range c.models(false) {
+	for _, m := range c.snapshot().models(false) {
 		labels := prometheus.Labels{"model": m.Name, "version": m.VersionName}
 		for tag, value := range m.Config.GetMetricTags() {
 			labels["_"+tag] = value

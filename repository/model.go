@@ -25,8 +25,12 @@ import (
 	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
-// finalizeTime bounds an instance's clean-up.
-const finalizeTime = 10 * time.Second
+const (
+	// finalizeTime bounds an instance's clean-up.
+	finalizeTime = 10 * time.Second
+	// batchGrace is how long a batch may take to return after the time to drain has run out.
+	batchGrace = time.Second
+)
 
 // A Model is one loaded version. Its exported fields never change.
 type Model struct {
@@ -35,32 +39,36 @@ type Model struct {
 	// VersionName is the version as the protocol spells it.
 	VersionName string
 	Config      *inference.ModelConfig
+	Traits      backend.Traits
 
-	repository   *Repository
-	log          *zap.Logger
-	files        *files
-	opened       backend.Model
-	specs        []backend.InstanceSpec
-	instances    []backend.Instance
-	batcher      *batcher.Batcher
-	sizeOpen     bool // The config, as it was written, leaves the size of batches to the server.
-	signature    signature
-	labels       map[string][]string
-	dependencies []string
-	stats        *stats.Model
-	loadTime     time.Duration
+	repository *Repository
+	log        *zap.Logger
+	files      *files
+	opened     backend.Model
+	specs      []backend.InstanceSpec
+	instances  []backend.Instance
+	batcher    *batcher.Batcher
+	sizeOpen   bool // The config, as it was written, leaves the size of batches to the server.
+	signature  signature
+	labels     map[string][]string
+	placement  []string // Why instances do not run where they asked to.
+	stats      *stats.Model
+	loadTime   time.Duration
 
+	loader    atomic.Pointer[loader] // Nil once the model is served.
 	borrowers atomic.Int64
-	lastUsed  atomic.Int64 // In Unix nanoseconds.
-	retired   bool         // Guarded by the repository's lock.
+	calls     callSet
+	lastUsed  atomic.Int64  // In Unix nanoseconds.
+	retired   atomic.Bool   // Only the requests of its open sequences may still borrow it.
+	released  chan struct{} // Tells the drain of a retired model that a borrower has left.
 }
 
 // open loads one version. Its statistics go on from those of the model that it replaces, if any.
-func (r *Repository) open(ctx context.Context, p *folder.Contents, version int64, files *files, replaced *Model) (*Model, error) {
-	start := time.Now()
+func (r *Repository) open(ctx context.Context, by *loader, files *files, version int64, replaced *Model) (*Model, error) {
+	start, p := time.Now(), files.Contents
 	m := r.newModel(p, version)
-	m.files = files
-	files.holders.Add(1)
+	m.files = files.hold()
+	m.loader.Store(by)
 	problems := m.prepare(ctx, p)
 	if diagnostic.Refusal(problems) == nil {
 		problems = append(problems, m.place(p)...)
@@ -71,7 +79,7 @@ func (r *Repository) open(ctx context.Context, p *folder.Contents, version int64
 		err = diagnostic.Refusal(p.File.Explain(m.start(ctx)))
 	}
 	if err != nil {
-		m.close()
+		m.close(context.Background())
 		return nil, err
 	}
 	if replaced != nil && proto.Equal(replaced.Config.GetModelMetrics(), m.Config.GetModelMetrics()) {
@@ -92,7 +100,7 @@ func (r *Repository) open(ctx context.Context, p *folder.Contents, version int64
 func (r *Repository) newModel(p *folder.Contents, version int64) *Model {
 	return &Model{
 		Name: p.Name, Version: version, VersionName: p.VersionName(version), Config: proto.CloneOf(p.Config),
-		repository: r, dependencies: p.Steps(),
+		repository: r, released: make(chan struct{}, 1),
 		log: r.log.With(zap.String("model", p.Name), zap.Int64("version", version)),
 	}
 }
@@ -113,6 +121,7 @@ func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Pr
 	problems := p.File.Validate(m.Config, false)
 	m.sizeOpen = batcher.LeavesSizeOpen(m.Config)
 	config.FillDefaults(m.Config)
+	m.Traits = backend.TraitsOf(m.Config)
 	labels, unread := p.ReadLabels()
 	m.labels, problems = labels, append(problems, unread...)
 	m.signature = newSignature(m.Config)
@@ -138,6 +147,9 @@ func (m *Model) place(p *folder.Contents) (problems []diagnostic.Problem) {
 		hardware.CPUInstances = parallel.DefaultInstances()
 	}
 	m.specs, problems = p.File.Place(m.Config, hardware)
+	for _, problem := range problems {
+		m.placement = append(m.placement, problem.Message)
+	}
 	return problems
 }
 
@@ -191,17 +203,18 @@ func guard(call func() error) (err error) {
 	return call()
 }
 
-// close finalizes whatever of the model has been set up.
-func (m *Model) close() {
+// close finalizes whatever of the model has been set up. It waits for running batches until
+// the context ends.
+func (m *Model) close(patience context.Context) {
 	defer m.files.release()
 	if m.batcher != nil {
 		stopped := m.batcher.Close()
 		select {
 		case <-stopped:
-		case <-m.repository.patient.Done():
+		case <-patience.Done():
 			select { // A batch whose requests have ended is about to return.
 			case <-stopped:
-			case <-time.After(time.Second):
+			case <-time.After(batchGrace):
 			}
 		}
 	}
@@ -223,26 +236,11 @@ func (m *Model) close() {
 	}
 }
 
-func (m *Model) hasSequences() bool {
-	select {
-	case <-m.batcher.SequencesEnded():
-		return false
-	default:
-		return true
-	}
-}
-
-// Release gives a borrowed model back.
-func (m *Model) Release() { m.borrowers.Add(-1) }
-
-// Decoupled reports whether the model may answer a request any number of times.
-func (m *Model) Decoupled() bool { return m.Config.GetModelTransactionPolicy().GetDecoupled() }
-
 // Labels returns the lines of an output's label file, which must not be changed.
 func (m *Model) Labels(output string) []string { return m.labels[output] }
 
-// Ready returns why the model cannot serve, or nil. It asks the instances that have a say.
-func (m *Model) Ready(ctx context.Context) error {
+// ready returns why the model cannot serve, or nil. It asks the instances that have a say.
+func (m *Model) ready(ctx context.Context) error {
 	if err := m.batcher.Health(); err != nil {
 		return err
 	}
@@ -258,7 +256,7 @@ func (m *Model) Ready(ctx context.Context) error {
 
 // devices describes where the instances run, as in "cpu x2".
 func (m *Model) devices() string {
-	if m.Config.GetEnsembleScheduling() != nil {
+	if m.Traits.Ensemble {
 		return "ensemble"
 	}
 	var names []string

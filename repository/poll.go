@@ -1,7 +1,8 @@
 package repository
 
 import (
-	"slices"
+	"maps"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -9,102 +10,132 @@ import (
 	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
-// settleTime is how long files must stay unchanged before they are taken to be whole.
-const settleTime = 200 * time.Millisecond
+const (
+	// settleTime is how long files must stay unchanged before they are taken to be whole.
+	settleTime = 200 * time.Millisecond
+	// remountTime is how long nothing is unloaded after a source has lost all of its models at
+	// once, which is more often a remount or a sync than a deletion.
+	remountTime = 10 * time.Second
+)
 
-// A poller follows changes in the sources.
+// A poller turns changes in the sources into wishes. It never waits for a load.
 type poller struct {
 	*Repository
-	complaint string // The latest, so that an outage is logged once.
+	stocked   map[string]bool // The sources that held a model at the latest look.
+	keepUntil time.Time
+	// checking holds the models whose files are being looked at. Each has its own goroutine,
+	// since a source may take long to fetch one.
+	checking sync.Map
+
+	mu         sync.Mutex      // Guards the map.
+	complaints map[string]bool // So that an outage is logged once.
 }
 
-func (r *Repository) newPoller() *poller { return &poller{Repository: r} }
-
-// changes returns the fingerprints that differ from what was last tried. That of a model whose
-// folder is gone is zero. A source that cannot be read changes nothing.
-func (p *poller) changes() (listing, map[string]folder.Fingerprint) {
-	found, err := p.list(p.alive)
-	if err != nil {
-		p.complain(err)
-		return nil, nil
-	}
-	tried := map[string]folder.Fingerprint{}
-	if !p.selective() {
-		for name := range found {
-			tried[name] = folder.Fingerprint{}
-		}
-	}
-	p.mu.RLock()
-	for name, e := range p.entries {
-		if !e.override && (e.cause != unwanted || e.failure != nil) {
-			tried[name] = e.print
-		}
-	}
-	p.mu.RUnlock()
-
-	changed := map[string]folder.Fingerprint{}
-	for name, before := range tried {
-		if len(found[name]) == 0 {
-			changed[name] = folder.Fingerprint{}
-		} else if dir, err := found.fetch(p.alive, name); err != nil {
-			p.complain(err)
-		} else if now := folder.TakeFingerprint(dir); !now.Equal(before) {
-			changed[name] = now
-		}
-	}
-	return found, changed
-}
-
-func (p *poller) complain(err error) {
-	if err.Error() != p.complaint && p.alive.Err() == nil {
-		p.log.Warn("cannot look for changes; the loaded models keep serving", zap.Error(err))
-	}
-	p.complaint = err.Error()
+func (r *Repository) newPoller(found listing) *poller {
+	return &poller{Repository: r, stocked: found.sources(), complaints: map[string]bool{}}
 }
 
 func (p *poller) poll() {
-	_, first := p.changes()
-	if len(first) == 0 || !p.sleep(settleTime) {
+	found, ok := p.look()
+	if !ok {
 		return
 	}
-	found, second := p.changes()
-	var names []string
-	for name, print := range second {
-		if earlier, ok := first[name]; !ok || !earlier.Equal(print) {
+	s := p.snapshot()
+	for name := range found {
+		v := s[name]
+		if v == nil && p.selective() || v != nil && (v.reading || v.overridden || p.selective() && !v.watched) {
 			continue
 		}
-		if len(found[name]) > 0 {
-			names = append(names, name)
-		} else if p.unload(p.alive, name, false, func(*entry) bool { return true }) == nil {
-			p.log.Info("the folder is gone", zap.String("model", name))
+		if _, busy := p.checking.LoadOrStore(name, true); !busy {
+			p.background.Go(func() {
+				defer p.checking.Delete(name)
+				p.check(found, name)
+			})
 		}
 	}
-	if len(names) == 0 {
+	p.unloadMissing(found)
+}
+
+// look lists the sources. One that cannot be read changes nothing.
+func (p *poller) look() (listing, bool) {
+	found, err := p.list(p.alive)
+	if p.complain("", err); err != nil {
+		return nil, false
+	}
+	stocked := found.sources()
+	for source := range p.stocked {
+		if !stocked[source] {
+			p.keepUntil = time.Now().Add(remountTime)
+			p.log.Warn("the repository is empty; its models are unloaded unless they come back",
+				zap.String("repository", source), zap.Duration("within", remountTime))
+		}
+	}
+	p.stocked = stocked
+	return found, true
+}
+
+// check wishes for a model whose files have changed and then settled.
+func (p *poller) check(found listing, name string) {
+	now, err := found.fingerprint(p.alive, name)
+	if p.complain(name, err); err != nil {
 		return
 	}
-	// Each failure is logged and shown in the index.
-	pass := p.newPass(found)
-	_ = pass.loadAll(p.alive, names, p.pollCause(), nil)
-	_ = pass.loadAll(p.alive, p.dependentsOf(names), p.pollCause(), nil)
-}
-
-// pollCause leaves a model's cause as it is wherever causes matter.
-func (p *poller) pollCause() cause {
+	v := p.snapshot()[name]
+	changed := v == nil || !now.Equal(v.tried)
+	if !changed && !v.mayMend || changed && !p.settled(found, name, now) {
+		return
+	}
+	cause := requested
 	if p.selective() {
-		return demanded
+		cause = demanded // The weakest, which leaves the model's as it is.
 	}
-	return requested
+	p.change(func(o *owner) {
+		if e := o.entry(name); !o.stopping && !e.overridden() && (!p.selective() || e.watched()) {
+			o.restart(e, found, now)
+			o.ask(e, wish{cause: cause, found: found})
+		}
+	})
 }
 
-// dependentsOf returns the ensembles that the change of these models may have mended or broken.
-func (p *poller) dependentsOf(changed []string) (names []string) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	for name, e := range p.entries {
-		mayMend := e.failure != nil && len(e.needs) > 0
-		if !e.override && (mayMend || len(e.served) > 0 && slices.ContainsFunc(e.needs, func(step string) bool { return slices.Contains(changed, step) })) {
-			names = append(names, name)
-		}
+func (p *poller) settled(found listing, name string, before folder.Fingerprint) bool {
+	if !p.sleep(settleTime) {
+		return false
 	}
-	return names
+	now, err := found.fingerprint(p.alive, name)
+	return err == nil && now.Equal(before)
+}
+
+// unloadMissing unloads the models whose folders are gone at two looks in a row.
+func (p *poller) unloadMissing(found listing) {
+	missing := maps.Clone(p.snapshot())
+	spare := func(found listing) bool {
+		maps.DeleteFunc(missing, func(name string, v *view) bool { return !v.watched || len(found[name]) > 0 })
+		return len(missing) == 0 || time.Now().Before(p.keepUntil)
+	}
+	if spare(found) || !p.sleep(settleTime) {
+		return
+	}
+	if found, ok := p.look(); !ok || spare(found) {
+		return
+	}
+	p.change(func(o *owner) {
+		for name := range missing {
+			if e := o.entries[name]; e.watched() {
+				p.log.Info("the folder is gone", zap.String("model", name))
+				o.withdraw(e, false)
+			}
+		}
+	})
+}
+
+// complain logs the beginning of an outage of a model's folder, or without a name that of the sources.
+func (p *poller) complain(name string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		delete(p.complaints, name)
+	} else if !p.complaints[name] && p.alive.Err() == nil {
+		p.complaints[name] = true
+		p.log.Warn("cannot look for changes; the loaded models keep serving", zap.Error(err))
+	}
 }

@@ -1,12 +1,20 @@
 // Package repository decides which models are served: it reads their folders, loads, swaps and
-// drains them, and is the one way by which a request reaches a model.
+// drains them, and is the one way by which a request reaches a model. A program can use it without
+// the server, to run models in its own process.
+//
+// Flags, polling, Load, Unload, demand and idleness write what is wanted into a table, and the
+// results of loads and drains write what is the case. One goroutine owns that table. After each
+// change it asks plan for the next actions, starts them, and publishes a snapshot from which
+// requests borrow their models.
 package repository
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,7 +22,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/batcher"
@@ -22,13 +29,15 @@ import (
 	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
-// Options configures a Repository. Only the first five fields are required.
+// Options configures a Repository. Every field but the first two has a useful zero value.
 type Options struct {
-	Sources  []Source
+	Sources []Source
+	// Backends are the only ones that the repository knows.
 	Backends []backend.Backend
 	Log      *zap.Logger
-	Metrics  prometheus.Registerer
-	Tracer   *tracing.Tracer
+	// Metrics gets the statistics of the models, and the metrics that they declare themselves.
+	Metrics prometheus.Registerer
+	Tracer  *tracing.Tracer
 
 	// Explicit loads only the models in Startup ("*" for all), and allows Load and Unload.
 	Explicit bool
@@ -39,14 +48,21 @@ type Options struct {
 	IdleTime time.Duration
 	// PollInterval, if set, follows changes in the sources.
 	PollInterval time.Duration
+	// LoadTime, if set, fails a load that takes longer.
+	LoadTime time.Duration
+	// DrainTime bounds the wait for the requests of a model that is unloaded or replaced. The default is 30 seconds.
+	DrainTime time.Duration
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
 	ConfigName string
 	// Strict takes configs as they are written, without completing them.
 	Strict bool
 	// Device is "cpu", "cuda", or anything else for a GPU where there is one.
 	Device string
-	// Parallel bounds how many models load at once, and Retries repeats a load that failed.
-	Parallel, Retries int
+	// Parallel bounds how many models load at once. The default is twice the cores and at least 8,
+	// not counting the loads that are slow.
+	Parallel int
+	// Retries repeats a load that failed.
+	Retries int
 
 	Limits    batcher.Limits
 	Budget    *batcher.Budget
@@ -59,64 +75,49 @@ func (o *Options) rules() folder.Rules {
 
 // A Repository is safe for concurrent use.
 type Repository struct {
-	options    Options
-	log        *zap.Logger
-	loadSlots  chan struct{}
-	demands    singleflight.Group
-	waits      waitGraph
-	started    atomic.Bool
-	refuseNew  atomic.Bool     // New sequences, that is.
-	alive      context.Context // Ends loading and polling.
-	kill       context.CancelFunc
-	patient    context.Context // Ends waiting for requests.
-	giveUp     context.CancelFunc
+	options Options
+	log     *zap.Logger
+	slots   slots
+
+	changes    chan change
+	current    atomic.Pointer[snapshot]
 	background sync.WaitGroup // Loads, drains and the watchers.
+	waits      waitGraph
 
-	mu      sync.RWMutex // Guards the map and the entries' fields. Never held across a model's code.
-	entries map[string]*entry
+	started         atomic.Bool
+	refuseSequences atomic.Bool
+	// Close ends these in turn: the watchers, the wait for requests, and the owner.
+	alive, patient, closed context.Context
+	kill, close            context.CancelFunc
+	giveUp                 context.CancelCauseFunc
 }
 
-// An entry is what is known under one model name.
-type entry struct {
-	name string
-	busy chan struct{} // Holds a token while the name is being loaded or unloaded.
-
-	served   []*Model // In rising order of version. Replaced, never changed.
-	draining []*Model
-	loading  []int64
-	gone     map[int64]string // Why each of these versions is not served.
-	failure  error            // Of the latest load.
-	cause    cause
-	print    folder.Fingerprint // Of the files that were last tried.
-	needs    []string           // The models that those files depend on.
-	override bool
-}
-
-// cause is why a model is loaded. A stronger one replaces a weaker.
-type cause int
-
-const (
-	unwanted cause = iota
-	demanded
-	needed // By another model.
-	requested
-)
-
-// New returns a Repository that serves nothing yet.
+// New returns a Repository that serves nothing until Start, and that must be closed.
 func New(options Options) (*Repository, error) {
-	r := &Repository{
-		options: options, log: options.Log, entries: map[string]*entry{},
-		loadSlots: make(chan struct{}, max(options.Parallel, 1)),
+	options.Log = cmp.Or(options.Log, zap.NewNop())
+	options.DrainTime = cmp.Or(options.DrainTime, 30*time.Second)
+	if options.Metrics == nil {
+		options.Metrics = prometheus.NewRegistry()
+	}
+	r := &Repository{options: options, log: options.Log, changes: make(chan change), slots: slots{count: options.Parallel}}
+	if options.Parallel <= 0 {
+		r.slots = slots{count: max(8, 2*runtime.GOMAXPROCS(0)), shareSlow: true}
+	}
+	r.current.Store(&snapshot{})
+	if err := options.Metrics.Register(collector{r}); err != nil {
+		return nil, err
 	}
 	r.alive, r.kill = context.WithCancel(context.Background())
-	r.patient, r.giveUp = context.WithCancel(context.Background())
-	return r, options.Metrics.Register(collector{r})
+	r.patient, r.giveUp = context.WithCancelCause(context.Background())
+	r.closed, r.close = context.WithCancel(context.Background())
+	go r.own()
+	return r, nil
 }
 
 // ErrModelsFailed is wrapped by the error of a Start after which the other models are served.
 var ErrModelsFailed = errors.New("failed to load all models")
 
-// Start loads the first models, and begins to watch for changes.
+// Start begins to watch for changes, and returns when the first models have been tried.
 func (r *Repository) Start(ctx context.Context) error {
 	found, err := r.list(ctx)
 	if err != nil {
@@ -126,15 +127,29 @@ func (r *Repository) Start(ctx context.Context) error {
 	if !r.selective() || slices.Contains(names, "*") {
 		names = slices.Sorted(maps.Keys(found))
 	}
-	err = r.newPass(found).loadAll(ctx, names, requested, nil)
+	var wishes []*wish
+	r.change(func(o *owner) {
+		if o.stopping {
+			return
+		}
+		for _, name := range names {
+			e := o.entry(name)
+			e.cause = requested
+			wishes = append(wishes, o.ask(e, wish{cause: requested, found: found, retry: true}))
+		}
+		if r.options.PollInterval > 0 {
+			o.spawn(func() { r.every(r.options.PollInterval, r.newPoller(found).poll) })
+		}
+		if r.options.IdleTime > 0 {
+			o.spawn(func() { r.every(r.options.IdleTime/4, r.unloadIdle) })
+		}
+	})
+	errs := make([]error, len(wishes))
+	for i, w := range wishes {
+		errs[i] = w.wait(ctx, names[i])
+	}
 	r.started.Store(true)
-	if r.options.PollInterval > 0 {
-		r.every(r.options.PollInterval, r.newPoller().poll)
-	}
-	if r.options.IdleTime > 0 {
-		r.every(r.options.IdleTime/4, r.unloadIdle)
-	}
-	if err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("%w:\n%w", ErrModelsFailed, err)
 	}
 	return nil
@@ -144,15 +159,9 @@ func (r *Repository) Start(ctx context.Context) error {
 func (r *Repository) selective() bool { return r.options.Explicit || r.options.OnDemand }
 
 func (r *Repository) every(interval time.Duration, do func()) {
-	if !r.enter() {
-		return
+	for r.sleep(interval) {
+		do()
 	}
-	go func() {
-		defer r.background.Done()
-		for r.sleep(interval) {
-			do()
-		}
-	}()
 }
 
 // sleep reports false if the repository was closed meanwhile.
@@ -165,43 +174,10 @@ func (r *Repository) sleep(duration time.Duration) bool {
 	}
 }
 
-// enter adds to the work that Close waits for, unless it is too late.
-func (r *Repository) enter() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.alive.Err() != nil {
-		return false
-	}
-	r.background.Add(1)
-	return true
-}
-
-func (r *Repository) entry(name string) *entry {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.entries[name] == nil {
-		r.entries[name] = &entry{name: name, busy: make(chan struct{}, 1), gone: map[int64]string{}}
-	}
-	return r.entries[name]
-}
-
-// models returns every model that is served, and with draining also those on their way out.
-func (r *Repository) models(draining bool) []*Model {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	var models []*Model
-	for _, name := range slices.Sorted(maps.Keys(r.entries)) {
-		if models = append(models, r.entries[name].served...); draining {
-			models = append(models, r.entries[name].draining...)
-		}
-	}
-	return models
-}
-
 // EndSequences refuses new sequences and waits for those under way.
 func (r *Repository) EndSequences(ctx context.Context) {
-	r.refuseNew.Store(true)
-	for _, m := range r.models(true) {
+	r.refuseSequences.Store(true)
+	for _, m := range r.snapshot().models(true) {
 		select {
 		case <-m.batcher.SequencesEnded():
 		case <-ctx.Done():
@@ -209,27 +185,40 @@ func (r *Repository) EndSequences(ctx context.Context) {
 	}
 }
 
-// Close waits for the requests in flight until the context ends, and finalizes every model.
-func (r *Repository) Close(ctx context.Context) error {
-	r.mu.Lock()
+// Close ends the loads in progress, waits for the requests in flight until the context ends, and
+// finalizes every model. It returns an error if it had to cut anything short.
+func (r *Repository) Close(ctx context.Context) (err error) {
+	defer r.close()
 	r.kill()
-	r.mu.Unlock()
-	defer context.AfterFunc(ctx, r.giveUp)()
+	r.change(func(o *owner) {
+		o.stopping = true
+		for _, e := range o.entries {
+			o.endWishes(e, errStopping)
+		}
+	})
 	// A request that is running may still call any other model, so none is taken away before all are idle.
-	busy := func(m *Model) bool { return m.borrowers.Load() > 0 }
-	for slices.ContainsFunc(r.models(true), busy) && ctx.Err() == nil {
+	for slices.ContainsFunc(r.snapshot().models(true), func(m *Model) bool { return m.borrowers.Load() > 0 }) {
+		if ctx.Err() != nil {
+			err = errors.New("requests were still running when the time to exit ran out")
+			break
+		}
 		time.Sleep(5 * time.Millisecond)
 	}
-	var err error
-	if slices.ContainsFunc(r.models(true), busy) {
-		err = errors.New("requests were still running when the time to exit ran out")
+	r.giveUp(backend.Errorf(backend.Unavailable, "%w, and the request did not end in time", errStopping))
+	r.change(func(o *owner) {
+		for _, e := range o.entries {
+			o.withdraw(e, false)
+		}
+	})
+	finished := make(chan struct{})
+	go func() {
+		r.background.Wait()
+		close(finished)
+	}()
+	select {
+	case <-finished:
+	case <-time.After(finalizeTime + 2*batchGrace):
+		err = errors.Join(err, errors.New("a model did not stop loading or finalizing when it was told to"))
 	}
-	r.giveUp()
-	r.mu.Lock()
-	for _, e := range r.entries {
-		r.swap(e, nil)
-	}
-	r.mu.Unlock()
-	r.background.Wait()
 	return err
 }

@@ -25,7 +25,7 @@ func (m *Model) sample(name string, kind inference.DataType, dims []int64, folde
 	if file == "" {
 		return t, nil
 	}
-	path := filepath.Join(m.files.dir, folder, file)
+	path := filepath.Join(m.files.Dir, folder, file)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return t, err
@@ -101,7 +101,7 @@ func (m *Model) runSample(ctx context.Context, instance backend.Instance, inputs
 		var once sync.Once
 		batch[i] = &backend.Request{Context: ctx, Inputs: inputs, Outputs: m.signature.outputNames}
 		batch[i].Sender = backend.SenderFunc(func(response backend.Response) {
-			if response.Final || response.Reschedule || response.Err != nil || !m.Decoupled() {
+			if response.Final || response.Reschedule || response.Err != nil || !m.Traits.Decoupled {
 				once.Do(func() { results <- response.Err })
 			}
 		})

@@ -15,11 +15,12 @@ type Source interface {
 	String() string
 	// List returns the names of the models.
 	List(ctx context.Context) ([]string, error)
-	// Fetch returns the absolute path of a listed model's folder, or of an up-to-date copy of it.
+	// Fetch returns the path of a listed model's folder, or of an up-to-date copy of it. It is called
+	// at every poll, and any file that it writes makes the model reload.
 	Fetch(ctx context.Context, name string) (string, error)
 }
 
-// Folder is a Source on the local disk, by its absolute path.
+// Folder is a Source on the local disk.
 type Folder string
 
 func (f Folder) String() string { return string(f) }
@@ -63,10 +64,37 @@ func (r *Repository) list(ctx context.Context) (listing, error) {
 func (l listing) fetch(ctx context.Context, name string) (string, error) {
 	switch sources := l[name]; len(sources) {
 	case 0:
-		return "", backend.Errorf(backend.NotFound, "no repository has a model folder named %q", name)
+		return "", errNoFolder(name)
 	case 1:
-		return sources[0].Fetch(ctx, name)
+		dir, err := sources[0].Fetch(ctx, name)
+		if err != nil {
+			return "", err
+		}
+		return filepath.Abs(dir)
 	default:
 		return "", fmt.Errorf("model appears in two or more repositories, %v; rename or remove one", sources)
 	}
+}
+
+func errNoFolder(name string) error {
+	return backend.Errorf(backend.NotFound, "no repository has a model folder named %q", name)
+}
+
+func (l listing) fingerprint(ctx context.Context, name string) (folder.Fingerprint, error) {
+	dir, err := l.fetch(ctx, name)
+	if err != nil {
+		return folder.Fingerprint{}, err
+	}
+	return folder.TakeFingerprint(dir), nil
+}
+
+// sources returns the addresses of those that hold any model.
+func (l listing) sources() map[string]bool {
+	addresses := map[string]bool{}
+	for _, sources := range l {
+		for _, source := range sources {
+			addresses[source.String()] = true
+		}
+	}
+	return addresses
 }

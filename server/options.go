@@ -75,6 +75,10 @@ type ModelOptions struct {
 	IdleTime time.Duration
 	// PollInterval, if set, follows changes in the repositories.
 	PollInterval time.Duration
+	// LoadTime, if set, fails a load that takes longer.
+	LoadTime time.Duration
+	// DrainTime bounds the wait for the requests of a model that is unloaded or replaced. The default is 30 seconds.
+	DrainTime time.Duration
 	// TolerateErrors starts the server even if some models fail to load.
 	TolerateErrors bool
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.

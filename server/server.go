@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -98,7 +97,7 @@ func (s *Server) build() error {
 		Sources: sources, Backends: o.Backends, Log: log, Metrics: s.registry, Tracer: tracer,
 		Explicit: models.Explicit, Startup: models.Load, OnDemand: models.OnDemand, IdleTime: models.IdleTime,
 		PollInterval: models.PollInterval, ConfigName: models.ConfigName, Strict: models.NoAutoComplete, Device: models.Device,
-		Parallel: cmp.Or(models.Parallel, max(8, 2*runtime.GOMAXPROCS(0))), Retries: models.Retries,
+		Parallel: models.Parallel, Retries: models.Retries, LoadTime: models.LoadTime, DrainTime: models.DrainTime,
 		Limits:    batcher.Limits{Requests: limits.QueuedRequestsPerModel, Bytes: limits.QueuedBytesPerModel, Sequences: limits.Sequences},
 		Budget:    &batcher.Budget{MaxRequests: limits.QueuedRequests, MaxBytes: limits.QueuedBytes},
 		Admission: o.DeadlineAdmission,

@@ -52,6 +52,11 @@ func (c *call) submit(refusal error) {
 
 func (c *call) Send(response backend.Response) {
 	r, s := c.run, c.step
+	// The step was reloaded as decoupled since the ensemble was checked, and only one response has a place.
+	if !s.decoupled && !response.Final {
+		response = backend.Response{Err: backend.Errorf(backend.Unavailable,
+			"its model is now decoupled, and the ensemble was loaded for one that is not; the index says if it no longer fits")}
+	}
 	if response.Final {
 		s.gate.leave()
 	}

@@ -71,6 +71,8 @@ func (s *settings) declareModels(g group) {
 	g.bool(&m.NoAutoComplete, "disable-auto-complete-config", false, "take configs as they are written")
 	number(g, &m.Parallel, "model-load-thread-count", 0, 1, math.MaxInt32, "models that load at once (default twice the cores, and at least 8)")
 	number(g, &m.Retries, "model-load-retry-count", 0, 0, math.MaxInt32, "further tries after a load has failed")
+	g.duration(&m.LoadTime, "model-load-timeout-secs", 0, time.Second, "fail a load that takes longer (default no limit)")
+	g.duration(&m.DrainTime, "model-drain-timeout-secs", 0, time.Second, "time for the requests of an unloaded or replaced model to end (default --exit-timeout-secs)")
 	g.text(&m.CacheDir, "repository-cache", "", "folder for the copies of s3:// repositories (default in the user's cache folder)")
 	g.bool(&o.DeadlineAdmission, "deadline-admission", false, "refuse at once a request that cannot meet its gRPC deadline")
 	g.duration(&s.exitTime, "exit-timeout-secs", 30*time.Second, time.Second, "time for what is in flight to finish after SIGTERM")

@@ -29,6 +29,10 @@ func (s *settings) resolve(flags *pflag.FlagSet) error {
 func (s *settings) resolveModels(flags *pflag.FlagSet) error {
 	m := &s.options.Models
 	m.Explicit = s.controlMode == "explicit"
+	if m.DrainTime == 0 && flags.Changed("model-drain-timeout-secs") {
+		return errors.New("--model-drain-timeout-secs is 0, so every reload would fail requests; expected a number above 0")
+	}
+	m.DrainTime = cmp.Or(m.DrainTime, s.exitTime)
 	if s.controlMode == "poll" {
 		m.PollInterval = s.pollTime
 	} else if flags.Changed("repository-poll-secs") {

@@ -60,7 +60,7 @@ func (st *stream) read() {
 			return
 		}
 		err = st.server.bind(st.ctx, &a.request)
-		a.slot = st.outbox.expect(a.Bound == nil || !a.Bound.Decoupled())
+		a.slot = st.outbox.expect(a.Bound == nil || !a.Bound.Traits.Decoupled)
 		if err == nil {
 			err = a.Submit(a)
 		}

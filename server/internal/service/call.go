@@ -171,7 +171,7 @@ func (c *Call) Finish(response backend.Response) backend.Response {
 	outputs := slices.Clone(response.Outputs)
 	for i, t := range outputs {
 		if count := c.classes[t.Name]; count > 0 && response.Err == nil {
-			outputs[i], response.Err = classify(&t, count, c.Bound.Config.GetMaxBatchSize() > 0, c.Bound.Labels(t.Name))
+			outputs[i], response.Err = classify(&t, count, c.Bound.Traits.Batched, c.Bound.Labels(t.Name))
 		}
 	}
 	if response.Err == nil {
@@ -194,7 +194,7 @@ func (o onlyResponse) Send(response backend.Response) {
 
 // Await submits a bound call and hands its only response to use, which may not keep the tensors.
 func (c *Call) Await(use func(*backend.Response) error) error {
-	if c.Bound.Decoupled() {
+	if c.Bound.Traits.Decoupled {
 		return backend.Errorf(backend.Unsupported, "this call doesn't support models with decoupled transaction policy, "+
 			"such as '%s'; use a gRPC stream or generate_stream", c.Model)
 	}

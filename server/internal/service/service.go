@@ -4,9 +4,7 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"runtime"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -93,20 +91,8 @@ func (s *Service) ModelConfig(ctx context.Context, in *pb.ModelConfigRequest) (*
 
 // ModelStatistics covers one version, one model or all models.
 func (s *Service) ModelStatistics(ctx context.Context, in *pb.ModelStatisticsRequest) (*pb.ModelStatisticsResponse, error) {
-	if in.GetName() == "" {
-		return &pb.ModelStatisticsResponse{ModelStats: s.Repository.Statistics("")}, nil
-	}
-	m, err := s.Repository.Acquire(ctx, in.GetName(), in.GetVersion(), backend.Sequence{})
-	if err != nil && in.GetVersion() != "" && len(s.Repository.Versions(in.GetName())) > 0 {
-		return nil, fmt.Errorf("requested model version is not available for model '%s': %w", in.GetName(), err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer m.Release()
-	return &pb.ModelStatisticsResponse{ModelStats: slices.DeleteFunc(s.Repository.Statistics(m.Name), func(each *pb.ModelStatistics) bool {
-		return in.GetVersion() != "" && each.Version != m.VersionName
-	})}, nil
+	all, err := s.Repository.Statistics(ctx, in.GetName(), in.GetVersion())
+	return &pb.ModelStatisticsResponse{ModelStats: all}, err
 }
 
 func checkRepositoryName(name string) error {
@@ -164,7 +150,7 @@ func (s *Service) RepositoryModelLoad(ctx context.Context, in *pb.RepositoryMode
 }
 
 // RepositoryModelUnload returns while the model drains.
-func (s *Service) RepositoryModelUnload(ctx context.Context, in *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
+func (s *Service) RepositoryModelUnload(_ context.Context, in *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
 	if err := checkRepositoryName(in.GetRepositoryName()); err != nil {
 		return nil, err
 	}
@@ -174,7 +160,7 @@ func (s *Service) RepositoryModelUnload(ctx context.Context, in *pb.RepositoryMo
 		}
 	}
 	dependents := in.GetParameters()["unload_dependents"].GetBoolParam()
-	return &pb.RepositoryModelUnloadResponse{}, s.Repository.Unload(ctx, in.GetModelName(), dependents)
+	return &pb.RepositoryModelUnloadResponse{}, s.Repository.Unload(in.GetModelName(), dependents)
 }
 
 // OpenStream counts a stream against the limit. Unless it fails, CloseStream must follow.
