@@ -139,6 +139,15 @@ def test_at_rate_zero_only_a_sampled_parent_is_traced(server, collector, headers
     assert flushed(server, collector) == []
 
 
+def test_the_defaults_are_tritons(launch):
+    def settings(*flags):
+        found = launch({}, *flags).get("/v2/trace/setting").json()
+        return found["trace_level"], found["trace_rate"], found["trace_count"]
+
+    assert settings() == (["OFF"], "1000", "-1")
+    assert settings("--trace-config=level=TIMESTAMPS") == (["TIMESTAMPS"], "1000", "-1")
+
+
 def test_rate_and_count_choose_requests_but_spare_those_with_a_parent(server, collector):
     assert server.post("/v2/trace/setting", {"trace_rate": "3", "trace_count": "3"}).ok
     for requests, expected, left in (6, 2, "1"), (9, 1, "0"):

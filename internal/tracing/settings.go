@@ -2,12 +2,12 @@ package tracing
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/trace"
-
-	"github.com/nerite-server/nerite/backend"
 )
 
 // Settings says which requests are traced.
@@ -22,6 +22,9 @@ type Settings struct {
 // Defaults are Triton's.
 var Defaults = Settings{Rate: 1000, Count: -1}
 
+// ErrNoFiles is the reason why the settings of Triton's trace files are refused.
+var ErrNoFiles = errors.New("traces go to an OpenTelemetry collector, not to a file")
+
 // Set changes the setting that the protocol calls key. No values restore the fallback's.
 func (s *Settings) Set(key string, values []string, fallback Settings) (err error) {
 	number := func(least, fallback int64) (int64, error) {
@@ -30,7 +33,7 @@ func (s *Settings) Set(key string, values []string, fallback Settings) (err erro
 		}
 		n, err := strconv.ParseInt(strings.Join(values, ","), 10, 64)
 		if err != nil || n < least {
-			return 0, backend.Errorf(backend.InvalidArgument, "%s is %q; expected a whole number from %d", key, values, least)
+			return 0, fmt.Errorf("%s is %q; expected a whole number from %d", key, values, least)
 		}
 		return n, nil
 	}
@@ -46,14 +49,14 @@ func (s *Settings) Set(key string, values []string, fallback Settings) (err erro
 		case "OFF", "TIMESTAMPS":
 			s.On = level != "OFF"
 		default:
-			err = backend.Errorf(backend.InvalidArgument, "trace_level is %q; expected OFF or TIMESTAMPS, since tensors are not traced", level)
+			err = fmt.Errorf("trace_level is %q; expected OFF or TIMESTAMPS, since tensors are not traced", level)
 		}
 	case "trace_file", "log_frequency":
 		if len(values) > 0 {
-			err = backend.Errorf(backend.Unsupported, "%s is not supported: traces go to an OpenTelemetry collector, not to a file", key)
+			err = fmt.Errorf("%s is not supported: %w", key, ErrNoFiles)
 		}
 	default:
-		err = backend.Errorf(backend.InvalidArgument, "unknown trace setting %q; expected trace_level, trace_rate or trace_count", key)
+		err = fmt.Errorf("unknown trace setting %q; expected trace_level, trace_rate or trace_count", key)
 	}
 	return err
 }

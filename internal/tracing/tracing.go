@@ -161,8 +161,13 @@ func (t *Tracer) Start(ctx context.Context, model string, version int64, request
 	return ctx, &Span{ctx, tracer, span}
 }
 
-// valid keeps one bad string from failing the encoding of a whole batch of spans.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+// longestText bounds what a span keeps of a caller's text, since spans outlive their requests.
+const longestText = 4 << 10
+
+// valid returns a short copy of text, in which no bad byte can fail the encoding of a whole batch of spans.
+func valid(text string) string {
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), longestText)], "\uFFFD"))
+}
 
 // End closes the span, with children for the queue and, if the request ran, the computation.
 func (s *Span) End(queued, started, ended time.Time, batchRows int, err error) {

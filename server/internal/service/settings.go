@@ -2,9 +2,11 @@ package service
 
 import (
 	"context"
+	"errors"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/logging"
+	"github.com/nerite-server/nerite/internal/tracing"
 	pb "github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -22,11 +24,16 @@ func (s *Service) TraceSetting(ctx context.Context, in *pb.TraceSettingRequest) 
 		changes[key] = value.GetValue()
 	}
 	settings, err := s.Tracer.Update(in.GetModelName(), changes)
+	if errors.Is(err, tracing.ErrNoFiles) {
+		return nil, backend.Errorf(backend.Unsupported, "%w", err)
+	} else if err != nil {
+		return nil, invalid("%w", err)
+	}
 	out := &pb.TraceSettingResponse{Settings: map[string]*pb.TraceSettingResponse_SettingValue{}}
 	for key, values := range settings {
 		out.Settings[key] = &pb.TraceSettingResponse_SettingValue{Value: values}
 	}
-	return out, err
+	return out, nil
 }
 
 // LogSettings changes all of the given settings or none, and returns them all.
