@@ -3,6 +3,7 @@ package s3
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -49,7 +49,10 @@ func (c cache) lock(ctx context.Context, name string) (*mirror, error) {
 		}
 		m.unlock()
 	}
-	return nil, fmt.Errorf("%w; name a writable folder with --repository-cache", err)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTDIR) {
+		err = fmt.Errorf("%w; name a writable folder with --repository-cache", err)
+	}
+	return nil, err
 }
 
 func (c cache) tryLock(name string) (*mirror, error) {
@@ -68,7 +71,7 @@ func (c cache) tryLock(name string) (*mirror, error) {
 }
 
 func (m *mirror) unlock() {
-	_ = os.RemoveAll(m.work) // What is left is written over by the next fetch.
+	_ = os.Remove(m.work) // It stays if it has downloads to resume.
 	m.record.Close()
 }
 
@@ -82,19 +85,29 @@ func (c cache) prune(listed []string, began time.Time) {
 		}
 		if m, err := c.tryLock(entry.Name()); err == nil {
 			if info, err := m.record.Stat(); err == nil && info.ModTime().Before(began) && m.record.Truncate(0) == nil {
-				_ = os.RemoveAll(m.dir)
+				_ = errors.Join(os.RemoveAll(m.dir), os.RemoveAll(m.work))
 			}
 			m.unlock()
 		}
 	}
 }
 
-// stage returns the files that the copy lacks, each with the place to download it to.
+// stage returns the files that the copy lacks, each with the place to download it to. The place is
+// named for the path and the ETag, so a download resumes only if the object is still the same. Any
+// other downloads are removed.
 func (m *mirror) stage(want manifest) map[string]string {
 	m.staged = map[string]string{}
+	wanted := map[string]bool{}
 	for path, tag := range want {
 		if _, err := os.Stat(filepath.Join(m.dir, path)); !strings.HasSuffix(path, "/") && (err != nil || m.have[path] != tag) {
-			m.staged[path] = filepath.Join(m.work, strconv.Itoa(len(m.staged)))
+			name := fmt.Sprintf("%x", sha256.Sum256([]byte(path+"\x00"+tag)))
+			m.staged[path], wanted[name] = filepath.Join(m.work, name), true
+		}
+	}
+	entries, _ := os.ReadDir(m.work) // It is only tidiness.
+	for _, entry := range entries {
+		if !wanted[entry.Name()] {
+			_ = os.RemoveAll(filepath.Join(m.work, entry.Name()))
 		}
 	}
 	return m.staged

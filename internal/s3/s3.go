@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -101,7 +100,7 @@ func (s *Source) Fetch(ctx context.Context, name string) (string, error) {
 	all.SetLimit(8)
 	for file, target := range local.stage(want) {
 		all.Go(func() error {
-			if err := s.get(ctx, name+"/"+file, want[file], target); err != nil {
+			if err := s.download(ctx, objects[file], target); err != nil {
 				return fmt.Errorf("cannot fetch %s/%s/%s: %w", s.address, name, file, err)
 			}
 			return nil
@@ -153,26 +152,6 @@ func (s *Source) list(ctx context.Context, folder string, recursive bool) (map[s
 		objects[strings.TrimPrefix(object.Key, prefix)] = object
 	}
 	return objects, w.explain(nil)
-}
-
-func (s *Source) get(ctx context.Context, key, tag, target string) error {
-	var options minio.GetObjectOptions
-	if err := options.SetMatchETag(tag); err != nil {
-		return err
-	}
-	w := s.watch(ctx)
-	defer w.stop()
-	object, err := s.client.GetObject(w.ctx, s.where.bucket, s.where.prefix+key, options)
-	if err != nil {
-		return w.explain(err)
-	}
-	defer object.Close()
-	file, err := os.Create(target)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(io.MultiWriter(file, w), object)
-	return cmp.Or(w.explain(err), file.Sync(), file.Close())
 }
 
 // A watchdog ends its context when the store falls silent, which would otherwise stop all polling.

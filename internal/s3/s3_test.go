@@ -27,6 +27,8 @@ type store struct {
 	mu      sync.Mutex // Guards the fields below.
 	objects map[string]string
 	fetched []string
+	// serve, if set, answers for the objects.
+	serve http.HandlerFunc
 }
 
 func (s *store) set(objects map[string]string) (fetched []string) {
@@ -42,7 +44,7 @@ func etag(content string) string { return fmt.Sprintf(`"%.8x"`, sha256.Sum256([]
 func (s *store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	key := strings.TrimPrefix(r.URL.Path, "/bucket/")
 	s.mu.Lock()
-	objects := s.objects
+	objects, serve := s.objects, s.serve
 	if key != "" {
 		s.fetched = append(s.fetched, key)
 	}
@@ -52,11 +54,15 @@ func (s *store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("ETag", etag(objects[key]))
+	if serve != nil {
+		serve(w, r)
+		return
+	}
 	switch objects[key] {
 	case "cut", "stall":
 		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
 		w.Header().Set("Content-Length", "1000")
-		fmt.Fprint(w, "part")
+		fmt.Fprint(w, "p")
 		if w.(http.Flusher).Flush(); objects[key] == "stall" {
 			<-r.Context().Done()
 		}
@@ -206,7 +212,7 @@ func TestModelsWithRelatedNamesStayApart(t *testing.T) {
 	fetch(t, source, "m.json", map[string]string{"a": "2"})
 }
 
-func TestFailedFetchChangesNothingOnDisk(t *testing.T) {
+func TestFailedFetchChangesNothingButItsDownloads(t *testing.T) {
 	for _, c := range []struct{ key, content, mention string }{
 		{"../out", "x", "not a plain path"}, {"1/../../../../../out", "x", "not a plain path"}, {"../", "", "not a plain path"},
 		{"/rooted", "x", "not a plain path"}, {".", "x", "not a plain path"}, {"1//model", "x", "not a plain path"},
@@ -224,12 +230,98 @@ func TestFailedFetchChangesNothingOnDisk(t *testing.T) {
 			}
 			_, err := impatient.Fetch(t.Context(), "m")
 			wantError(t, err, c.mention)
-			if after := tree(t, root); !maps.Equal(before, after) {
+			after := tree(t, root)
+			for _, files := range []map[string]string{before, after} {
+				maps.DeleteFunc(files, func(path, _ string) bool { return strings.Contains(path, "/work/") })
+			}
+			if !maps.Equal(before, after) {
 				t.Errorf("the cache changed:\n%s", cmp.Diff(before, after))
 			}
 			bucket.set(inModel(map[string]string{"1/model": "new"}))
 			fetch(t, source, "m", map[string]string{"1/model": "new"})
+			if left := tree(t, source.cache.path("work", "")); !maps.Equal(left, map[string]string{"./": ""}) {
+				t.Errorf("downloads are left: %v", left)
+			}
 		})
+	}
+}
+
+// A cutWriter passes on only so many bytes of a body.
+type cutWriter struct {
+	http.ResponseWriter
+	left int
+}
+
+func (c *cutWriter) Write(data []byte) (int, error) {
+	n, err := c.ResponseWriter.Write(data[:min(len(data), c.left)])
+	c.left -= n
+	return n, err
+}
+
+// breakAfter ends each of the next answers after so many bytes, and returns the ranges that were asked for.
+func (s *store) breakAfter(content string, ranges bool, sizes ...int) func() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var asked []string
+	s.serve = func(w http.ResponseWriter, r *http.Request) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if asked = append(asked, r.Header.Get("Range")); len(sizes) > 0 {
+			w, sizes = &cutWriter{w, sizes[0]}, sizes[1:]
+		}
+		if !ranges {
+			r.Header.Del("Range")
+		}
+		http.ServeContent(w, r, "", time.Now(), strings.NewReader(content))
+	}
+	return func() []string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return asked
+	}
+}
+
+func TestBrokenDownloadResumes(t *testing.T) {
+	for _, c := range []struct {
+		name, later string
+		ranges      bool
+		want        []string
+	}{
+		{"where it stopped", "0123456789", true, []string{"bytes=5-"}},
+		{"from a store without ranges", "0123456789", false, []string{"bytes=5-"}},
+		{"only the same object", "abcdefghij", true, []string{""}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			source, bucket, _ := open(t, inModel(map[string]string{"a": "0123456789"}))
+			asked := bucket.breakAfter("0123456789", true, 3, 2, 0)
+			_, err := source.Fetch(t.Context(), "m")
+			wantError(t, err, "EOF")
+			if want := []string{"", "bytes=3-", "bytes=5-"}; !slices.Equal(asked(), want) {
+				t.Errorf("the first fetch asked for %q, want %q", asked(), want)
+			}
+			bucket.set(inModel(map[string]string{"a": c.later}))
+			asked = bucket.breakAfter(c.later, c.ranges)
+			fetch(t, source, "m", map[string]string{"a": c.later})
+			if !slices.Equal(asked(), c.want) {
+				t.Errorf("the second fetch asked for %q, want %q", asked(), c.want)
+			}
+		})
+	}
+}
+
+func TestCacheOfTheFirstReleaseOpensWhole(t *testing.T) {
+	source, bucket, _ := open(t, inModel(map[string]string{"1/model": "kept", "new": "fetched"}))
+	for path, content := range map[string]string{
+		"models/m/1/model": "kept", "records/m": `{"1/model":` + etag("kept") + "}\n", "work/m/0": "stale",
+	} {
+		path = filepath.Join(string(source.cache), path)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	fetch(t, source, "m", map[string]string{"1/model": "kept", "new": "fetched"})
+	if got := bucket.set(nil); !slices.Equal(got, []string{"repo/m/new"}) {
+		t.Errorf("fetched %q, want only the new file", got)
 	}
 }
 
