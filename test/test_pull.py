@@ -31,7 +31,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server.hub, urllib.parse.urlsplit(self.path)
         path, token = urllib.parse.unquote(url.path), self.headers["Authorization"]
-        if self.server is hub.storage:
+        if hub.limited and hub.limited[0] in path:
+            hub.limited.pop(0)
+            self.reply(429, RateLimit='"api";r=0;t=1')
+        elif self.server is hub.storage:
             hub.downloads.append((path[1:], self.headers["Range"], token))
             self.send_file(hub, hub.files[path[1:]])
         elif hub.token and token != f"Bearer {hub.token}":
@@ -81,6 +84,7 @@ class Hub:
             [],
         )
         self.files = {"onnx/model.onnx": GRAPH, "onnx/q.onnx": b"q", "tokenizer.json": b"{}"}
+        self.limited = []  # Parts of the next paths that are to get a 429.
         self.flowing = threading.Event()
         self.flowing.set()
         stack.callback(self.flowing.set)
@@ -147,6 +151,13 @@ def test_a_download_that_was_cut_short_resumes(hub, ranges):
     hub.spoil, hub.downloads = bytes, []
     assert hub.pull().returncode == 0
     assert hub.downloads[0] == ("onnx/model.onnx", "bytes=40-", None)
+    assert hub.pulled() == PULLED
+
+
+def test_a_rate_limit_is_waited_out_in_listings_and_downloads(hub):
+    hub.limited = ["/tree/", "/resolve/"]
+    result = hub.pull()
+    assert result.stderr.count("429 Too Many Requests; trying again in 1s") == 2
     assert hub.pulled() == PULLED
 
 

@@ -27,6 +27,10 @@ func newPull() *cobra.Command {
 				return err
 			}
 			bar := newProgressBar(os.Stderr)
+			client.Waiting = func(reason error, wait time.Duration) {
+				bar.end()
+				fmt.Fprintf(os.Stderr, "%s; trying again in %v\n", cell(reason.Error()), wait.Round(time.Second))
+			}
 			request.Model, request.Progress = args[0], bar.show
 			result, err := client.Pull(command.Context(), request)
 			if bar.end(); err != nil {

@@ -75,7 +75,7 @@ func (c *Client) fetch(ctx context.Context, d *download, path string, copies []s
 	}
 	for failures := 0; d.have < d.size; {
 		before := d.have
-		if err = c.receive(ctx, d); d.have > before {
+		if err = c.patiently(ctx, func() error { return c.receive(ctx, d) }); d.have > before {
 			failures = 0
 		} else {
 			failures++

@@ -24,6 +24,9 @@ import (
 
 // A Client talks to one hub.
 type Client struct {
+	// Waiting, if set, is told before each wait for the hub's rate limit.
+	Waiting func(reason error, wait time.Duration)
+
 	endpoint *url.URL
 	token    string
 	// cache is that of Hugging Face's own tools. It is only read.
@@ -108,7 +111,9 @@ func (c *Client) get(ctx context.Context, address string, from int64) (*http.Res
 		return nil, refusal{fmt.Errorf("%w; check the name, and for a private or gated model accept its terms and set HF_TOKEN", err)}
 	case code == http.StatusNotFound:
 		return nil, refusal{fmt.Errorf("%w; check the name and the revision", err)}
-	case code < http.StatusInternalServerError && code != http.StatusTooManyRequests:
+	case code == http.StatusTooManyRequests:
+		return nil, rateLimit{err, askedWait(response.Header, time.Now())}
+	case code < http.StatusInternalServerError:
 		return nil, refusal{err}
 	}
 	return nil, err
@@ -157,6 +162,14 @@ func (c *Client) list(ctx context.Context, model, revision string) (commit strin
 
 // getJSON returns the address of the next page, if there is one.
 func (c *Client) getJSON(ctx context.Context, address string, value any) (next string, err error) {
+	err = c.patiently(ctx, func() error {
+		next, err = c.tryJSON(ctx, address, value)
+		return err
+	})
+	return next, err
+}
+
+func (c *Client) tryJSON(ctx context.Context, address string, value any) (next string, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.listTime, fmt.Errorf("no answer within HF_HUB_ETAG_TIMEOUT, %v", c.listTime))
 	defer cancel()
 	response, err := c.get(ctx, address, 0)
