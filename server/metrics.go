@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
@@ -18,6 +19,9 @@ import (
 func (s *Server) metricsRoutes() []httpapi.Route {
 	o, log := &s.options, s.service.Log
 	s.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "nerite_log_lines_dropped_total", Help: "Lines of the log that were lost because its reader had stalled or left.",
+	}, func() float64 { return float64(s.service.LogControl.Dropped()) }))
 	if !o.NoCPUMetrics {
 		s.registry.MustRegister(stats.NewMachine())
 	}

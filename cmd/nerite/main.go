@@ -28,7 +28,9 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "nerite:", logging.Text(err.Error(), "  "))
+		out := logging.NewOutput(os.Stderr)
+		fmt.Fprintln(out, "nerite:", logging.Text(err.Error(), "  "))
+		_ = out.Sync() // A reader who has stalled must not keep the process alive.
 		os.Exit(1)
 	}
 }

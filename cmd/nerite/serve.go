@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
+	"google.golang.org/grpc/grpclog"
 
 	"github.com/nerite-server/nerite/internal/logging"
 	"github.com/nerite-server/nerite/server"
@@ -17,6 +17,8 @@ import (
 
 // serve runs the server until a signal stops it. A second signal ends the process at once.
 func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []string, addressFile string) error {
+	ctx, stop := untilSignal(ctx)
+	defer stop()
 	defer spareTheCollector()()
 	if err := s.resolve(flags); err != nil {
 		return err
@@ -25,6 +27,8 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 	if err != nil {
 		return err
 	}
+	defer func() { _ = log.Sync() }() // A log that nobody reads is no reason to fail.
+	adoptLibraryLogs(log)
 	for _, warning := range s.warnings {
 		log.Warn(warning)
 	}
@@ -44,9 +48,6 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 		return err
 	}
 	s.options.Repositories, s.options.Backends = append(s.options.Repositories, repositories...), named.adapt(s.options.Backends)
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop)
 	running, err := server.Start(ctx, s.options)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -58,8 +59,11 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 	if addresses := running.Addresses(); s.log.Format == "json" || s.log.File != "" {
 		log.Info("serving", zap.String("http", addresses.HTTP), zap.String("grpc", addresses.GRPC), zap.String("metrics", addresses.Metrics))
 	}
+	_ = log.Sync() // What was logged at the start comes before the banner.
 	if s.log.Format != "json" {
-		printBanner(ctx, os.Stdout, running, &s.options)
+		out := logging.NewOutput(os.Stdout)
+		printBanner(ctx, out, running, &s.options)
+		_ = out.Sync()
 	}
 	if err = writeAddresses(addressFile, running.Addresses()); err == nil {
 		<-ctx.Done()
@@ -68,6 +72,15 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 	patience, cancel := context.WithTimeout(context.Background(), s.options.ShutdownDelay+s.exitTime)
 	defer cancel()
 	return errors.Join(err, running.Shutdown(patience))
+}
+
+// adoptLibraryLogs keeps libraries from writing straight to standard error, where they could block.
+func adoptLibraryLogs(log *zap.Logger) {
+	zap.RedirectStdLog(log)
+	if os.Getenv("GRPC_GO_LOG_SEVERITY_LEVEL") == "" {
+		errorLog, _ := zap.NewStdLogAt(log, zap.ErrorLevel) // The level is valid.
+		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, errorLog.Writer()))
+	}
 }
 
 // writeAddresses ends the file with a line break, by which a reader knows that it is whole.

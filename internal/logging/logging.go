@@ -33,21 +33,22 @@ type Control struct {
 	mu       sync.Mutex // Held while the settings are replaced.
 	settings atomic.Pointer[Settings]
 	formats  map[string]zapcore.Core
+	output   *Output // Nil for a logger from elsewhere.
 }
 
-// New returns a logger.
+// New returns a logger that never waits for its reader. Its Sync writes out what is left.
 func New(settings Settings) (*zap.Logger, error) {
-	out := zapcore.Lock(os.Stderr)
+	out := NewOutput(os.Stderr)
 	if settings.File != "" {
 		file, err := os.OpenFile(settings.File, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 		if err != nil {
 			return nil, fmt.Errorf("--log-file: %w", err)
 		}
-		out = zapcore.Lock(file)
+		out = NewOutput(file)
 	}
 	encoding := zap.NewProductionEncoderConfig()
 	encoding.TimeKey, encoding.EncodeTime, encoding.EncodeDuration = "time", zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
-	c := &Control{formats: map[string]zapcore.Core{"json": zapcore.NewCore(zapcore.NewJSONEncoder(encoding), out, zap.DebugLevel)}}
+	c := &Control{output: out, formats: map[string]zapcore.Core{"json": zapcore.NewCore(zapcore.NewJSONEncoder(encoding), out, zap.DebugLevel)}}
 	encoding.EncodeLevel, encoding.ConsoleSeparator = zapcore.CapitalLevelEncoder, " "
 	c.formats["ISO8601"] = textCore{zapcore.NewCore(zapcore.NewConsoleEncoder(encoding), out, zap.DebugLevel)}
 	encoding.EncodeTime = zapcore.TimeEncoderOfLayout("0102 15:04:05.000")
@@ -86,6 +87,14 @@ func (c *Control) Update(change func(*Settings) error) (Settings, error) {
 	}
 	c.settings.Store(&settings)
 	return settings, nil
+}
+
+// Dropped returns how many lines were lost because the log's reader had stalled or left.
+func (c *Control) Dropped() uint64 {
+	if c.output == nil {
+		return 0
+	}
+	return c.output.dropped.Load()
 }
 
 type core struct {

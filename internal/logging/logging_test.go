@@ -27,6 +27,9 @@ func TestUsersTextStaysTextAndSettingsReachDerivedLoggers(t *testing.T) {
 	log.Info("hidden")
 	log.Debug("two")
 
+	for log.Sync() != nil {
+		t.Log("the disk is slow")
+	}
 	text, _ := os.ReadFile(settings.File)
 	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
 	if len(lines) != 3 || lines[1] != `    0101 00:00:00.000 ERROR forged \x1b[2J\r {"model": "a\nb"}` {
