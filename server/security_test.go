@@ -43,7 +43,7 @@ var guarded = []struct {
 	}},
 	{"none", "", []string{"GET /ui", "GET /ui/{file}", "GET /ui/{$}"}},
 	{"infer", "metadata", []string{
-		"GET /v2", "GET /v2/{$}", "GET /openapi.json", "GET MODEL", rpc + "ServerMetadata", rpc + "ModelMetadata",
+		"GET /v2", "GET /v2/{$}", "GET /openapi.json", "GET /v1/models/{model}", "GET MODEL", rpc + "ServerMetadata", rpc + "ModelMetadata",
 		"RPC /grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "RPC /grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 	}},
 	{"infer", "inference", []string{
@@ -61,7 +61,7 @@ var guarded = []struct {
 		rpc + "SystemSharedMemoryStatus", rpc + "SystemSharedMemoryRegister", rpc + "SystemSharedMemoryUnregister",
 		rpc + "CudaSharedMemoryStatus", rpc + "CudaSharedMemoryRegister", rpc + "CudaSharedMemoryUnregister",
 	}},
-	{"infer", "model-repository", []string{"POST /v2/repository/index", rpc + "RepositoryIndex"}},
+	{"infer", "model-repository", []string{"POST /v2/repository/index", "GET /v1/models", rpc + "RepositoryIndex"}},
 	{"admin", "model-repository", []string{
 		"POST /v2/repository/models/{model}/load", "POST /v2/repository/models/{model}/unload",
 		rpc + "RepositoryModelLoad", rpc + "RepositoryModelUnload",

@@ -13,6 +13,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/server/internal/auth"
 	"github.com/nerite-server/nerite/server/internal/console"
+	"github.com/nerite-server/nerite/server/internal/openai"
 	"github.com/nerite-server/nerite/server/internal/service"
 	"github.com/nerite-server/nerite/server/internal/v2json"
 )
@@ -86,7 +87,7 @@ func (a *api) routes() []Route {
 			Route{get, "/v2/cudasharedmemory" + region + "/status", auth.SharedMemory, a.cudaStatus},
 			Route{post, "/v2/cudasharedmemory" + region + "/unregister", auth.SharedMemory, a.unregisterCuda})
 	}
-	return append(routes,
+	return append(append(routes, a.openAIRoutes()...),
 		Route{post, "/v2/systemsharedmemory/region/{region}/register", auth.SharedMemory, a.registerRegion},
 		Route{post, "/v2/cudasharedmemory/region/{region}/register", auth.SharedMemory, a.registerCuda})
 }
@@ -105,7 +106,7 @@ func (a *api) serve(routes []Route) http.Handler {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { a.dispatch(w, r, methods) })
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, backend.Errorf(backend.NotFound, "Not Found: there is no route %.200q", r.URL.Path))
+		writeError(w, r, backend.Errorf(backend.NotFound, "Not Found: there is no route %.200q", r.URL.Path))
 	})
 	if !a.AccessLog {
 		return mux
@@ -132,30 +133,34 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[strin
 	case !ok:
 		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
 		w.Header().Set("Allow", allowed)
-		writeStatus(w, http.StatusMethodNotAllowed, fmt.Errorf("Method Not Allowed: this route takes %s", allowed)) //nolint:staticcheck // Triton's phrase.
+		writeStatus(w, r, http.StatusMethodNotAllowed, fmt.Errorf("Method Not Allowed: this route takes %s", allowed)) //nolint:staticcheck // Triton's phrase.
 	default:
 		if err = a.Gate.Check(route.Area, r.Header.Get); err == nil {
 			err = route.Handle(w, r)
 		}
 	}
 	if err != nil {
-		writeError(w, err)
+		writeError(w, r, err)
 	}
 }
 
-func writeError(w http.ResponseWriter, err error) {
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	status, _ := service.Status(err)
 	if status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	writeStatus(w, status, err)
+	writeStatus(w, r, status, err)
 }
 
-func writeStatus(w http.ResponseWriter, status int, err error) {
+func writeStatus(w http.ResponseWriter, r *http.Request, status int, err error) {
 	w.Header()["Content-Type"] = jsonType
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_, _ = w.Write(v2json.AppendError(nil, err)) // A client that has left needs no answer.
+	if isOpenAI(r) {
+		writeAll(w, openai.EncodeError(status, err), nil)
+	} else {
+		writeAll(w, v2json.AppendError(nil, err), nil)
+	}
 }
 
 type recorder struct {

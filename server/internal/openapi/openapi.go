@@ -3,6 +3,7 @@ package openapi
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -61,14 +62,18 @@ var (
 	pathParameter = regexp.MustCompile(`\{(\w+)\}`)
 )
 
-// Document returns an OpenAPI 3.1 document of the routes under /v2, ready for encoding/json.
+// Document returns an OpenAPI 3.1 document of the routes of the API, ready for encoding/json.
 func Document(routes []Route, models []Model) (any, error) {
 	schemas, paths := sharedSchemas(), map[string]object{}
+	maps.Copy(schemas, openAISchemas())
 	for _, route := range routes {
-		if !strings.HasPrefix(route.Path, "/v2") || strings.HasSuffix(route.Path, "{$}") {
+		o, ok := openAIOperations[route.Path]
+		if !ok && !strings.HasPrefix(route.Path, "/v2") || strings.HasSuffix(route.Path, "{$}") {
 			continue
 		}
-		o, ok := operations[narrowing.Replace(route.Path)]
+		if !ok {
+			o, ok = operations[narrowing.Replace(route.Path)]
+		}
 		if !ok {
 			return nil, fmt.Errorf("the route %s has no description", route.Path)
 		}
@@ -89,16 +94,19 @@ func Document(routes []Route, models []Model) (any, error) {
 	}
 	return object{
 		"openapi": "3.1.0", "servers": []object{{"url": "."}}, "paths": paths,
-		"info":       object{"title": "Nerite", "version": version.Number, "description": "The v2 inference protocol, with Triton's extensions."},
+		"info":       object{"title": "Nerite", "version": version.Number, "description": "The v2 inference protocol, with Triton's extensions, and the routes for text and pictures."},
 		"components": object{"schemas": schemas, "securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}}},
 	}, nil
 }
 
 func describe(route Route, summary string, request, response object, example any) object {
 	content := func(kind string, schema object) object { return object{kind: object{"schema": schema}} }
-	success := object{"description": "Success"}
+	success, failure := object{"description": "Success"}, "Error"
+	if _, ok := openAIOperations[route.Path]; ok {
+		failure = "OpenAIError"
+	}
 	described := object{"summary": summary, "tags": []string{route.Area}, "responses": object{
-		"200": success, "default": object{"description": "Failure", "content": content("application/json", ref("Error"))},
+		"200": success, "default": object{"description": "Failure", "content": content("application/json", ref(failure))},
 	}}
 	parameters := []object{}
 	for _, found := range pathParameter.FindAllStringSubmatch(route.Path, -1) {
