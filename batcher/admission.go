@@ -15,8 +15,8 @@ type Limits struct {
 	Sequences int
 }
 
-// A Budget bounds what waits for all models together. Zero means no bound.
-type Budget struct {
+// SharedLimits bounds what waits for all models together. Zero means no bound.
+type SharedLimits struct {
 	MaxRequests, MaxBytes int64
 	requests, bytes       atomic.Int64
 }

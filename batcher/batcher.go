@@ -3,6 +3,7 @@
 package batcher
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -12,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/tuner"
+	"github.com/nerite-server/nerite/internal/cost"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -20,20 +21,20 @@ import (
 // cheaper than watching every job's context.
 const sweepInterval = 20 * time.Millisecond
 
-// Options describes the model that a Batcher serves.
+// Options describes the model that a Batcher serves. Only Config is required.
 type Options struct {
-	// Config has its defaults filled in.
-	Config    *inference.ModelConfig
+	// Config says how requests are queued and batched. It must not change afterwards.
+	Config *inference.ModelConfig
+	// Instances is how many Start will get. The default is one.
 	Instances int
 	// InitialState holds, for each state of a sequence, what its first request gets.
 	InitialState []backend.Tensor
 	Limits       Limits
 	// Shared bounds the queues of all models together, or is nil.
-	Shared *Budget
+	Shared *SharedLimits
 	// Admission refuses at once what cannot be answered before its context's deadline.
 	Admission bool
-	// Tuner knows what the model's batches cost, or is nil. It also chooses their size if SizeOpen.
-	Tuner    *tuner.Tuner
+	// SizeOpen lets the Batcher choose smaller batches than the config allows, where they cost no more.
 	SizeOpen bool
 	Log      *zap.Logger
 }
@@ -72,7 +73,8 @@ type Batcher struct {
 	idle       []int // The latest to become idle, whose caches are warm, comes last.
 	waiting    usage
 	layout     *backend.Layout
-	recent     tuner.Recent
+	costs      *cost.Model // Nil unless the instances teach one.
+	recent     cost.Recent
 	dispatched int         // The jobs in the latest batch of every instance.
 	gathering  bool        // An instance is in gather.
 	prompt     int         // How many batches may start without that.
@@ -96,6 +98,7 @@ type instance struct {
 // New returns a Batcher that takes jobs once it is started.
 func New(options Options) *Batcher {
 	config := options.Config
+	options.Instances, options.Log = max(options.Instances, 1), cmp.Or(options.Log, zap.NewNop())
 	b := &Batcher{
 		options: options,
 		traits:  backend.TraitsOf(config),
@@ -123,6 +126,9 @@ func (b *Batcher) Start(instances []backend.Instance) {
 		b.instances[i].Instance = instances[i]
 		if merger, ok := instances[i].(backend.Merger); ok {
 			b.layout = merger.Layout()
+		}
+		if taught, ok := instances[i].(interface{ Cost() *cost.Model }); ok {
+			b.costs = taught.Cost()
 		}
 		if !b.traits.Ensemble {
 			b.instances[i].work = make(chan []*Job, 1)

@@ -16,7 +16,7 @@ const (
 
 // gathers reports whether the next batch should let other goroutines add to it.
 func (b *Batcher) gathers() bool {
-	return b.prompt == 0 && b.options.SizeOpen && b.options.Tuner != nil &&
+	return b.prompt == 0 && b.options.SizeOpen && b.costs != nil &&
 		b.recent.QuickerThan(quickBatch) && b.waiting.requests < int64(b.options.Config.GetMaxBatchSize())
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/cost"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -20,8 +21,13 @@ type executor func([]*backend.Request)
 func (e executor) Execute(batch []*backend.Request) { e(batch) }
 func (executor) Finalize(context.Context) error     { return nil }
 
-// A merger is an instance whose input x may be padded.
-type merger struct{ backend.Instance }
+// A merger is an instance whose input x may be padded, and whose costs are known.
+type merger struct {
+	backend.Instance
+	costs *cost.Model
+}
+
+func (m merger) Cost() *cost.Model { return m.costs }
 
 func (merger) Layout() *backend.Layout {
 	return backend.NewLayout(nil, backend.Padding{Axes: map[string]int{"x": 1}})
@@ -39,6 +45,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T, pbtxt string, options Options, execute executor) *rig {
+	t.Helper()
+	return newTaughtRig(t, pbtxt, nil, options, execute)
+}
+
+func newTaughtRig(t *testing.T, pbtxt string, costs *cost.Model, options Options, execute executor) *rig {
 	t.Helper()
 	options.Config, options.Log, options.Instances = &inference.ModelConfig{}, zap.NewNop(), max(options.Instances, 1)
 	if err := prototext.Unmarshal([]byte(pbtxt), options.Config); err != nil {
@@ -64,8 +75,8 @@ func newRig(t *testing.T, pbtxt string, options Options, execute executor) *rig 
 			r.note(&r.batches, ids, nil)
 			execute(batch)
 		})
-		if options.Tuner != nil {
-			instances[i] = merger{instances[i]}
+		if costs != nil {
+			instances[i] = merger{instances[i], costs}
 		}
 	}
 	r.Start(instances)

@@ -151,8 +151,8 @@ func TestEachQueueLimitIsNamedAndGivenBack(t *testing.T) {
 	for flag, options := range map[string]Options{
 		"--max-queued-requests-per-model=2": {Limits: Limits{Requests: 2}},
 		"--max-queued-bytes-per-model=8":    {Limits: Limits{Bytes: 8}},
-		"--max-queued-requests=2":           {Shared: &Budget{MaxRequests: 2}},
-		"--max-queued-bytes=8":              {Shared: &Budget{MaxBytes: 8}},
+		"--max-queued-requests=2":           {Shared: &SharedLimits{MaxRequests: 2}},
+		"--max-queued-bytes=8":              {Shared: &SharedLimits{MaxBytes: 8}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, "", options, nil)

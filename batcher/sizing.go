@@ -6,20 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nerite-server/nerite/internal/tuner"
-	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/internal/cost"
 )
 
-// LeavesSizeOpen reports whether a config, before its defaults are filled in, asks for dynamic
-// batching and says nothing of how large a batch should be.
-func LeavesSizeOpen(config *inference.ModelConfig) bool {
-	d := config.GetDynamicBatching()
-	return d != nil && d.GetMaxQueueDelayMicroseconds() == 0 && len(d.GetPreferredBatchSize()) == 0
-}
+func (j *Job) size() cost.Size { return cost.Size{Rows: j.Rows, Bytes: int(j.bytes)} }
 
-func (j *Job) size() tuner.Size { return tuner.Size{Rows: j.Rows, Bytes: int(j.bytes)} }
-
-func (g *group) size() (size tuner.Size) {
+func (g *group) size() (size cost.Size) {
 	for _, job := range g.jobs {
 		size.Rows, size.Bytes = size.Rows+job.Rows, size.Bytes+int(job.bytes)
 	}
@@ -36,10 +28,10 @@ func (q *queue) fill(batch []*Job, g *group, n int, now time.Time) []*Job {
 		}
 	}
 	n = min(n, most)
-	if b.options.Tuner == nil || q.policy.maxRows == 0 || len(g.jobs) == 1 && len(q.groups) == 1 {
+	if b.costs == nil || q.policy.maxRows == 0 || len(g.jobs) == 1 && len(q.groups) == 1 {
 		return q.take(batch, g, n)
 	}
-	advice := b.options.Tuner.Advise(first.size())
+	advice := b.costs.Advise(first.size())
 	if b.options.SizeOpen {
 		advice.Rows = min(advice.Rows, b.fairShare(first.size(), advice), q.policy.maxRows, most*first.Rows)
 		for i, rows := 0, 0; i < n; i++ {
@@ -63,7 +55,7 @@ func (q *queue) fill(batch []*Job, g *group, n int, now time.Time) []*Job {
 // instances. Clients that send again when they are answered keep arriving in the groups in which
 // they ran. Without this limit, one instance could run thirty at a time for ever, and the other
 // one. The share is never so small that most of the batch's time would be overhead.
-func (b *Batcher) fairShare(first tuner.Size, advice tuner.Advice) int {
+func (b *Batcher) fairShare(first cost.Size, advice cost.Advice) int {
 	instances := len(b.instances)
 	if instances == 1 {
 		return math.MaxInt32
@@ -73,15 +65,15 @@ func (b *Batcher) fairShare(first tuner.Size, advice tuner.Advice) int {
 }
 
 // paddedWith returns the groups, this one among them, that are cheapest to run padded to one length.
-func (q *queue) paddedWith(first *group, advice tuner.Advice) []*group {
+func (q *queue) paddedWith(first *group, advice cost.Advice) []*group {
 	similar := slices.DeleteFunc(slices.Clone(q.groups), func(g *group) bool {
 		return g != first && !q.batcher.layout.Fits(first.jobs[0].Inputs, g.jobs[0].Inputs)
 	})
 	slices.SortFunc(similar, func(a, b *group) int { return cmp.Compare(a.jobs[0].length, b.jobs[0].length) })
-	sizes := make([]tuner.Size, len(similar))
+	sizes := make([]cost.Size, len(similar))
 	for i, g := range similar {
 		sizes[i] = g.size()
 	}
-	from, to := tuner.CheapestBatch(sizes, slices.Index(similar, first), advice)
+	from, to := cost.CheapestBatch(sizes, slices.Index(similar, first), advice)
 	return similar[from:to]
 }

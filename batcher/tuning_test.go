@@ -9,41 +9,26 @@ import (
 	"testing/synctest"
 	"time"
 
-	"google.golang.org/protobuf/encoding/prototext"
-
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/internal/tuner"
-	"github.com/nerite-server/nerite/proto/inference"
+	"github.com/nerite-server/nerite/internal/cost"
 )
 
-// taught returns a tuner that knows that a run's overhead is as much as so many elements.
-func taught(overhead float64) *tuner.Tuner {
-	costs := &tuner.Tuner{}
+// taught returns a cost model that knows that a run's overhead is as much as so many elements.
+func taught(overhead float64) *cost.Model {
+	costs := &cost.Model{}
 	for width := 1; width < 256; width *= 2 {
 		for _, rows := range slices.Repeat([]int{1, 1, 8, 8}, 50) {
 			took := time.Duration((overhead + float64(rows*width)) * float64(time.Second))
-			costs.Observe(tuner.Run{Jobs: rows, Size: tuner.Size{Rows: rows, Bytes: 4 * rows * width}, Took: took})
+			costs.Observe(cost.Run{Jobs: rows, Size: cost.Size{Rows: rows, Bytes: 4 * rows * width}, Took: took})
 		}
 	}
 	return costs
 }
 
-func TestSizeIsOpenOnlyWhereTheUserSaidNothing(t *testing.T) {
-	for text, want := range map[string]bool{
-		"dynamic_batching {}": true, "dynamic_batching { priority_levels: 2 }": true, "": false, "sequence_batching { oldest {} }": false,
-		"dynamic_batching { max_queue_delay_microseconds: 1 }": false, "dynamic_batching { preferred_batch_size: 8 }": false,
-	} {
-		config := &inference.ModelConfig{}
-		if err := prototext.Unmarshal([]byte("max_batch_size: 8 "+text), config); err != nil || LeavesSizeOpen(config) != want {
-			t.Errorf("%q: want %v (%v)", text, want, err)
-		}
-	}
-}
-
-func TestTunerBoundsBatchesOnlyIfTheSizeIsOpen(t *testing.T) {
+func TestCostBoundsBatchesOnlyIfTheSizeIsOpen(t *testing.T) {
 	for open, want := range map[bool]string{true: "a@0s bcd@1s efg@2s h@3s", false: "a@0s bcdefgh@1s"} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, "max_batch_size: 8 dynamic_batching {}", Options{Tuner: taught(0.1), SizeOpen: open}, nil)
+			r := newTaughtRig(t, "max_batch_size: 8 dynamic_batching {}", taught(0.1), Options{SizeOpen: open}, nil)
 			r.sendAll("abcdefgh")
 			r.expect(&r.batches, want)
 		})
@@ -53,9 +38,9 @@ func TestTunerBoundsBatchesOnlyIfTheSizeIsOpen(t *testing.T) {
 // returning has 30 callers send again as soon as they are answered, and gives the sizes of the last
 // batches. A run takes as many milliseconds as it has rows and overhead.
 func returning(t *testing.T, instances int, overhead float64) []int {
-	options := Options{Instances: instances, Tuner: taught(overhead), SizeOpen: true}
+	options := Options{Instances: instances, SizeOpen: true}
 	var r *rig
-	r = newRig(t, "max_batch_size: 32 dynamic_batching {}", options, func(batch []*backend.Request) {
+	r = newTaughtRig(t, "max_batch_size: 32 dynamic_batching {}", taught(overhead), options, func(batch []*backend.Request) {
 		time.Sleep(time.Duration((overhead + float64(len(batch))) * float64(time.Millisecond)))
 		for _, request := range batch {
 			if request.Reply(); time.Since(r.began) < 5*time.Second {
@@ -103,7 +88,7 @@ func TestLengthsAreMergedWhenThatIsCheaper(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(t, c.config, Options{Tuner: taught(c.overhead)}, nil)
+				r := newTaughtRig(t, c.config, taught(c.overhead), Options{}, nil)
 				r.send("", 1)
 				for i, width := range []int{40, 12, 10, 38, 11} {
 					r.send("abcde"[i:i+1], width)
@@ -116,7 +101,7 @@ func TestLengthsAreMergedWhenThatIsCheaper(t *testing.T) {
 
 func TestOnlyThePaddedAxisMayDiffer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, "max_batch_size: 8 dynamic_batching {}", Options{Tuner: taught(500), SizeOpen: true}, nil)
+		r := newTaughtRig(t, "max_batch_size: 8 dynamic_batching {}", taught(500), Options{SizeOpen: true}, nil)
 		other := func(width int) func(*Job) {
 			return func(job *Job) {
 				job.Inputs = append(job.Inputs, backend.NewTensor("y", []int64{1, int64(width)}, make([]int32, width)))
@@ -133,8 +118,8 @@ func TestOnlyThePaddedAxisMayDiffer(t *testing.T) {
 
 func TestQuickModelStartsAtOnceAndLosesNoJobWhileItGathers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		options := Options{Instances: 3, Tuner: &tuner.Tuner{}, SizeOpen: true}
-		r := newRig(t, "max_batch_size: 8 dynamic_batching {}", options, func(batch []*backend.Request) {
+		options := Options{Instances: 3, SizeOpen: true}
+		r := newTaughtRig(t, "max_batch_size: 8 dynamic_batching {}", &cost.Model{}, options, func(batch []*backend.Request) {
 			for _, request := range batch {
 				request.Reply()
 			}

@@ -54,9 +54,7 @@ func (m *Model) Infer(request *backend.Request) error {
 		return err
 	}
 	c.inputs, c.wanted = job.Inputs, job.Outputs
-	if r.options.Tracer != nil {
-		job.Context, c.span = r.options.Tracer.Start(job.Context, m.Name, m.Version, job.ID)
-	}
+	job.Context, c.span = tracing.Start(job.Context, m.Name, m.Version, job.ID)
 	m.borrowers.Add(1)
 	backend.Retain(c.inputs)
 	m.calls.add(c)

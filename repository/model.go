@@ -19,7 +19,6 @@ import (
 	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/stats"
-	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/repository/internal/config"
 	"github.com/nerite-server/nerite/repository/internal/folder"
@@ -119,7 +118,7 @@ func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Pr
 		return p.File.Explain(err)
 	}
 	problems := p.File.Validate(m.Config, false)
-	m.sizeOpen = batcher.LeavesSizeOpen(m.Config)
+	m.sizeOpen = config.LeavesSizeOpen(m.Config)
 	config.FillDefaults(m.Config)
 	m.Traits = backend.TraitsOf(m.Config)
 	labels, unread := p.ReadLabels()
@@ -160,13 +159,9 @@ func (m *Model) start(ctx context.Context) error {
 		return err
 	}
 	options := &m.repository.options
-	var costs *tuner.Tuner
-	if tuned, ok := m.opened.(interface{ Tuner() *tuner.Tuner }); ok {
-		costs = tuned.Tuner()
-	}
 	m.batcher = batcher.New(batcher.Options{
 		Config: m.Config, Instances: len(m.specs), InitialState: state, Log: m.log,
-		Limits: options.Limits, Shared: options.Budget, Admission: options.Admission, Tuner: costs, SizeOpen: m.sizeOpen,
+		Limits: options.Limits, Shared: options.SharedLimits, Admission: options.Admission, SizeOpen: m.sizeOpen,
 	})
 	m.instances = make([]backend.Instance, len(m.specs))
 	errs := make([]error, len(m.specs))

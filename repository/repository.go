@@ -25,7 +25,6 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/batcher"
-	"github.com/nerite-server/nerite/internal/tracing"
 	"github.com/nerite-server/nerite/repository/internal/folder"
 )
 
@@ -37,7 +36,6 @@ type Options struct {
 	Log      *zap.Logger
 	// Metrics gets the statistics of the models, and the metrics that they declare themselves.
 	Metrics prometheus.Registerer
-	Tracer  *tracing.Tracer
 
 	// Explicit loads only the models in Startup ("*" for all), and allows Load and Unload.
 	Explicit bool
@@ -64,8 +62,10 @@ type Options struct {
 	// Retries repeats a load that failed.
 	Retries int
 
-	Limits    batcher.Limits
-	Budget    *batcher.Budget
+	// Limits bounds the queue of each model, and SharedLimits those of all together.
+	Limits       batcher.Limits
+	SharedLimits *batcher.SharedLimits
+	// Admission refuses at once a request that cannot be answered before its deadline.
 	Admission bool
 }
 

@@ -94,13 +94,13 @@ func (s *Server) build() error {
 		return err
 	}
 	repo, err := repository.New(repository.Options{
-		Sources: sources, Backends: o.Backends, Log: log, Metrics: s.registry, Tracer: tracer,
+		Sources: sources, Backends: o.Backends, Log: log, Metrics: s.registry,
 		Explicit: models.Explicit, Startup: models.Load, OnDemand: models.OnDemand, IdleTime: models.IdleTime,
 		PollInterval: models.PollInterval, ConfigName: models.ConfigName, Strict: models.NoAutoComplete, Device: models.Device,
 		Parallel: models.Parallel, Retries: models.Retries, LoadTime: models.LoadTime, DrainTime: models.DrainTime,
-		Limits:    batcher.Limits{Requests: limits.QueuedRequestsPerModel, Bytes: limits.QueuedBytesPerModel, Sequences: limits.Sequences},
-		Budget:    &batcher.Budget{MaxRequests: limits.QueuedRequests, MaxBytes: limits.QueuedBytes},
-		Admission: o.DeadlineAdmission,
+		Limits:       batcher.Limits{Requests: limits.QueuedRequestsPerModel, Bytes: limits.QueuedBytesPerModel, Sequences: limits.Sequences},
+		SharedLimits: &batcher.SharedLimits{MaxRequests: limits.QueuedRequests, MaxBytes: limits.QueuedBytes},
+		Admission:    o.DeadlineAdmission,
 	})
 	s.service = &service.Service{
 		Name: cmp.Or(o.Name, "nerite"), Version: version.Number, Repository: repo, Tracer: tracer, Log: log, LogControl: control,

@@ -170,6 +170,7 @@ def test_reading_statistics_loads_nothing(launch):
     server = launch({"m": scale(2)}, "--load-on-demand")
     (statistics,) = server.get("/v2/models/m/stats").json()["model_stats"]
     assert (statistics["name"], statistics["inference_count"]) == ("m", 0)
+    assert server.get("/v2/models/m/trace/setting").ok
     assert state(server, "m") is None
 
 

@@ -13,7 +13,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
-	"github.com/nerite-server/nerite/internal/tuner"
+	"github.com/nerite-server/nerite/internal/cost"
 )
 
 // An instance is one more batch that may be in flight. The weights are the device's.
@@ -22,7 +22,7 @@ type instance struct {
 	sessions []session
 	runs     []prometheus.Counter // For each session.
 	series   *series
-	tuner    *tuner.Tuner
+	costs    *cost.Model
 	turn     *cores.Turn // Nil on a GPU.
 
 	running   sync.Mutex // Held while the runner is in use, so that Finalize cannot free it.
@@ -38,6 +38,9 @@ type instance struct {
 var errUnloaded = backend.Errorf(backend.Unavailable, "%w", ort.ErrClosed)
 
 func (in *instance) Layout() *backend.Layout { return in.layout.Layout }
+
+// Cost is how the batcher learns what batches cost.
+func (in *instance) Cost() *cost.Model { return in.costs }
 
 func (in *instance) Execute(batch []*backend.Request) {
 	live := in.live[:0]
@@ -79,7 +82,7 @@ func isWanted(r *backend.Request) bool { return r.Context.Err() == nil }
 func (in *instance) attempt(batch []*backend.Request) (err error) {
 	start := time.Now()
 	in.inputs, err = in.layout.merge(in.inputs[:0], batch)
-	run := tuner.Run{Jobs: len(batch), Size: tuner.Size{Bytes: sizeOf(in.inputs)}}
+	run := cost.Run{Jobs: len(batch), Size: cost.Size{Bytes: sizeOf(in.inputs)}}
 	in.outputs = in.layout.wanted(in.outputs[:0], batch)
 	results := make([]backend.Tensor, len(in.outputs))
 	for i, o := range in.outputs {
@@ -119,7 +122,7 @@ func sizeOf(tensors []backend.Tensor) (bytes int) {
 	return bytes
 }
 
-func (in *instance) learn(run tuner.Run, batch []*backend.Request) {
+func (in *instance) learn(run cost.Run, batch []*backend.Request) {
 	filler := run.Bytes
 	for _, r := range batch {
 		run.Rows, filler = run.Rows+r.Rows(), filler-sizeOf(r.Inputs)
@@ -130,14 +133,14 @@ func (in *instance) learn(run tuner.Run, batch []*backend.Request) {
 	if !in.layout.batched {
 		return
 	}
-	if advice, known := in.tuner.Observe(run); known {
+	if advice, known := in.costs.Observe(run); known {
 		in.series.rows.Set(float64(advice.Rows))
 	}
 }
 
 // run fills in the results for in.inputs, when the cores allow and with the threads that suit.
 // It notes those threads in the record, and takes the wait for them off its time.
-func (in *instance) run(batch []*backend.Request, results []backend.Tensor, record *tuner.Run) error {
+func (in *instance) run(batch []*backend.Request, results []backend.Tensor, record *cost.Run) error {
 	var took time.Duration
 	chosen, heavy := 0, true
 	if in.turn != nil {
@@ -169,7 +172,7 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor, reco
 }
 
 // awaitTurn returns the session to run in.inputs on, and whether that is expected to take long.
-func (in *instance) awaitTurn(record *tuner.Run) (chosen int, heavy bool) {
+func (in *instance) awaitTurn(record *cost.Run) (chosen int, heavy bool) {
 	wide, waited := in.turn.Begin(record.Bytes)
 	if record.Wide, record.Took = wide, -waited; waited > 0 {
 		in.series.wait.Add(waited.Seconds())

@@ -15,7 +15,6 @@ import (
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
 	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
 	"github.com/nerite-server/nerite/internal/gpu"
-	"github.com/nerite-server/nerite/internal/tuner"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -45,7 +44,6 @@ type model struct {
 	// cpuSessions are the kinds of session that the CPU gets, of which the first is the usual one.
 	cpuSessions []threading
 	usage       cores.Model
-	tuner       tuner.Tuner
 
 	mu      sync.Mutex // Guards the fields below.
 	devices map[int]*device
@@ -92,9 +90,6 @@ func (m *model) DefaultInstances() int {
 	return max(1, m.backend.machine.Cores()/max(1, m.tuning.session.Threads))
 }
 
-// Tuner is how the batcher learns what batches cost.
-func (m *model) Tuner() *tuner.Tuner { return &m.tuner }
-
 func (m *model) GPUs() (int, error) {
 	count, driverErr := gpu.Count()
 	if err := m.backend.load(); err != nil {
@@ -132,7 +127,7 @@ func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (back
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{layout: m.layout, sessions: d.sessions, series: series, tuner: &m.tuner, runner: runner}
+	in := &instance{layout: m.layout, sessions: d.sessions, series: series, costs: &m.usage.Cost, runner: runner}
 	for _, s := range d.sessions {
 		in.runs = append(in.runs, series.runs(s.threading))
 	}

@@ -107,7 +107,7 @@ func TestPaddingMistakesAreRefusedByName(t *testing.T) {
 	mentions(t, r.start().warnings(), `"pad_inputs" has no effect`)
 }
 
-func TestRunsTeachTheTuner(t *testing.T) {
+func TestRunsTeachTheCostModel(t *testing.T) {
 	r := serve(t, g.Layers(1, 8), "")
 	row := func() *call { return r.call(tensor("x", shape(1, 8), make([]float32, 8)...)) }
 	if got := r.metric("nerite_onnx_efficient_batch_size"); got != 0 {

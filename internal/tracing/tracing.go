@@ -143,10 +143,7 @@ type Span struct {
 
 // Start opens a span for a model if the context is that of a traced request, and else returns
 // nil. Requests that the model makes under the new context become its children.
-func (t *Tracer) Start(ctx context.Context, model string, version int64, requestID string) (context.Context, *Span) {
-	if !t.Active() {
-		return ctx, nil
-	}
+func Start(ctx context.Context, model string, version int64, requestID string) (context.Context, *Span) {
 	tracer, ok := ctx.Value(tracerKey{}).(trace.Tracer)
 	if !ok {
 		return ctx, nil

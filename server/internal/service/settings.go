@@ -13,11 +13,9 @@ import (
 // TraceSetting changes and returns the trace settings of the server or of a model.
 func (s *Service) TraceSetting(ctx context.Context, in *pb.TraceSettingRequest) (*pb.TraceSettingResponse, error) {
 	if name := in.GetModelName(); name != "" {
-		m, err := s.Repository.Acquire(ctx, name, "", backend.Sequence{})
-		if err != nil {
+		if _, err := s.Repository.Statistics(ctx, name, ""); err != nil { // It checks the name, and loads nothing.
 			return nil, err
 		}
-		m.Release()
 	}
 	changes := map[string][]string{}
 	for key, value := range in.GetSettings() {

@@ -34,19 +34,6 @@ func TestThreadsFollowTheCostOfEachSize(t *testing.T) {
 	})
 }
 
-func TestOnePausedRunDoesNotMakeAModelHeavyButAChangeDoes(t *testing.T) {
-	cost := learn(20*time.Microsecond, 50*ms, false, 2)
-	if !light(cost) {
-		t.Errorf("one slow run gave %v", cost)
-	}
-	for range 4 {
-		cost = learn(cost, 50*ms, false, 2)
-	}
-	if light(cost) {
-		t.Errorf("five slow runs gave %v", cost)
-	}
-}
-
 // busy runs every instance of the models 50 times, and returns the most cores that were ever taken
 // and the number of wide runs.
 func busy(m *Machine, instances int, models ...*Model) (peak, wideRuns int) {

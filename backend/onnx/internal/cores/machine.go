@@ -2,13 +2,13 @@ package cores
 
 import (
 	"fmt"
-	"math/bits"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/nerite-server/nerite/internal/cost"
 )
 
 // Usable returns how many cores the process may keep busy, given its affinity and cgroup quota.
@@ -29,15 +29,14 @@ func usable(procs int, limit string) int {
 // Tuned is the Threads of a model that has both a narrow and a wide session.
 const Tuned = 0
 
-// A Model holds what is known of one model. Its fields must not change once it has run.
+// A Model holds what is known of one model. Its numbers must not change once it has run.
 type Model struct {
 	// Threads is how many cores each run takes, or Tuned.
 	Threads int
 	// Instances is the count that the config states, or zero.
 	Instances int
-
-	// costs is indexed by the length in bits of the size of a run's inputs.
-	costs [bits.UintSize + 1]atomic.Int64
+	// Cost is taught by each run.
+	Cost cost.Model
 }
 
 func (m *Model) threads() int { return max(m.Threads, 1) }
@@ -61,7 +60,7 @@ type Turn struct {
 	machine *Machine
 	claim   claim
 	grant   grant
-	class   int
+	size    int
 	granted chan struct{}
 }
 
@@ -73,8 +72,7 @@ func (m *Machine) NewTurn(model *Model) *Turn {
 // Begin returns when a run with so many bytes of input may start, and whether it should use every
 // core. End must follow.
 func (t *Turn) Begin(size int) (wide bool, waited time.Duration) {
-	t.class = bits.Len(uint(size))
-	t.claim.cost, t.grant = time.Duration(t.claim.model.costs[t.class].Load()), grant{}
+	t.size, t.claim.cost, t.grant = size, t.claim.model.Cost.Time(size), grant{}
 	if t.Light() {
 		return false, 0
 	}
@@ -97,10 +95,12 @@ func (t *Turn) Long() bool { return t.claim.cost >= longCost }
 // End gives the cores back. It learns from how long the run took, unless that is zero, and returns
 // what such a run is now expected to take on one thread.
 func (t *Turn) End(took time.Duration) time.Duration {
-	m, cost := t.machine, t.claim.cost
+	m, expected, threads := t.machine, t.claim.cost, 1
+	if t.grant.wide {
+		threads = m.Cores()
+	}
 	if took > 0 {
-		cost = learn(cost, took, t.grant.wide, m.Cores())
-		t.claim.model.costs[t.class].Store(int64(cost))
+		expected = t.claim.model.Cost.ObserveTime(t.size, threads, took)
 	}
 	if !t.Light() {
 		m.mu.Lock()
@@ -111,7 +111,7 @@ func (t *Turn) End(took time.Duration) time.Duration {
 		m.dispatch(now)
 		m.mu.Unlock()
 	}
-	return cost
+	return expected
 }
 
 func (m *Machine) observe(now time.Time) {

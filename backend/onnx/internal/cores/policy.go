@@ -4,7 +4,6 @@
 package cores
 
 import (
-	"math/bits"
 	"slices"
 	"time"
 )
@@ -42,18 +41,6 @@ type load struct {
 }
 
 func light(cost time.Duration) bool { return cost > 0 && cost < lightCost }
-
-// learn returns a new estimate of cost. Noise only ever adds time, so a quick run is believed at
-// once, and a slow one by degrees.
-func learn(cost, took time.Duration, wide bool, cores int) time.Duration {
-	if wide {
-		took *= time.Duration(bits.Len(uint(cores))) // Threads speed a run up by about this much.
-	}
-	if cost == 0 {
-		return max(took, 1)
-	}
-	return max(min(took, 2*cost), 1)
-}
 
 // crowded reports whether so many heavy runs are wanted that each does best with a core of its own.
 func crowded(runs, cores int) bool { return runs > max(1, cores/2) }

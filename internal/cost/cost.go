@@ -1,15 +1,21 @@
-// Package tuner learns what a model's batches cost, and says from that how large they should be
-// and which lengths are worth padding to one. A backend teaches it, and the batcher asks it.
-package tuner
+// Package cost is the one model of what a model's runs cost. A backend teaches it. The batcher asks
+// it how large a batch should be, which lengths are worth padding to one and how long the queue
+// is, and the backend asks it how many threads a run is worth.
+package cost
 
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// A Tuner serves one version of a model. Its methods may be called concurrently.
-type Tuner struct {
+// A Model serves one version of a model. Its methods may be called concurrently, and its zero value
+// knows nothing yet.
+type Model struct {
+	// times is indexed by the length in bits of the size of a run's inputs.
+	times [bits.UintSize + 1]atomic.Int64
+
 	mu    sync.Mutex // Guards the fields below.
 	lines map[class]*line
 	wide  bool // Of the latest run.
@@ -44,30 +50,30 @@ type Advice struct {
 }
 
 // Observe learns from a run, and returns what it now knows of batches with such rows.
-func (t *Tuner) Observe(run Run) (advice Advice, known bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.wide = run.Wide
-	l := t.line(run.Size)
+func (m *Model) Observe(run Run) (advice Advice, known bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wide = run.Wide
+	l := m.line(run.Size)
 	l.observe(run)
 	return l.best(run.rowBytes()), l.known()
 }
 
 // Advise returns the best batch or, now and then, one whose cost needs measuring.
-func (t *Tuner) Advise(first Size) Advice {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.line(first).advise(first)
+func (m *Model) Advise(first Size) Advice {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.line(first).advise(first)
 }
 
-func (t *Tuner) line(size Size) *line {
-	c := class{bits.Len(uint(size.rowBytes())), t.wide}
-	l := t.lines[c]
+func (m *Model) line(size Size) *line {
+	c := class{bits.Len(uint(size.rowBytes())), m.wide}
+	l := m.lines[c]
 	if l == nil {
-		if l = newLine(); t.lines == nil {
-			t.lines = map[class]*line{}
+		if l = newLine(); m.lines == nil {
+			m.lines = map[class]*line{}
 		}
-		t.lines[c] = l
+		m.lines[c] = l
 	}
 	return l
 }

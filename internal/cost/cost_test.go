@@ -1,4 +1,4 @@
-package tuner
+package cost
 
 import (
 	"cmp"
@@ -16,9 +16,9 @@ const ms = time.Millisecond
 
 var seedFlag = flag.Uint64("seed", 0, "the seed of the simulated noise, to replay a failure; 0 draws a fresh one")
 
-// A simulation is a Tuner on a machine whose runs vary by a tenth, and pauses one in fifty.
+// A simulation is a Model on a machine whose runs vary by a tenth, and pauses one in fifty.
 type simulation struct {
-	Tuner
+	Model
 	random *rand.Rand
 }
 
@@ -74,9 +74,9 @@ func TestBatchesAreAsLargeAsPaysAndNoLarger(t *testing.T) {
 }
 
 func TestEachLengthHasItsOwnBatchSize(t *testing.T) {
-	tuner := simulate(t)
+	costs := simulate(t)
 	for range 2 {
-		short, long := busy(tuner, 100, 100, linear(2*ms, ms/2)), busy(tuner, 100, 10000, linear(2*ms, 80*ms))
+		short, long := busy(costs, 100, 100, linear(2*ms, ms/2)), busy(costs, 100, 10000, linear(2*ms, 80*ms))
 		if median(short) != 64 || median(long) > 2 {
 			t.Errorf("short rows run by %d and long ones by %d", median(short), median(long))
 		}
@@ -84,12 +84,12 @@ func TestEachLengthHasItsOwnBatchSize(t *testing.T) {
 }
 
 func TestAdviceFollowsAChangeOfCostBothWays(t *testing.T) {
-	tuner := simulate(t)
+	costs := simulate(t)
 	for _, phase := range []struct {
 		cost        func(int) time.Duration
 		least, most int
 	}{{linear(0, 10*ms), 1, 2}, {linear(10*ms, ms), 64, 64}, {linear(0, 10*ms), 1, 2}} {
-		if got := median(busy(tuner, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
+		if got := median(busy(costs, 3000, 100, phase.cost)[2000:]); got < phase.least || got > phase.most {
 			t.Errorf("batches of %d, want %d to %d", got, phase.least, phase.most)
 		}
 	}
@@ -108,33 +108,33 @@ func TestDriftInTheMachinesSpeedIsNotTakenForOverhead(t *testing.T) {
 }
 
 func TestColdFirstRunIsNotTakenForOverhead(t *testing.T) {
-	tuner := simulate(t)
-	tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: time.Second})
-	tuner.Observe(Run{Jobs: 2, Size: Size{2, 200}, Took: 40 * ms})
-	sizes := busy(tuner, 40, 100, linear(0, 20*ms))
+	costs := simulate(t)
+	costs.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: time.Second})
+	costs.Observe(Run{Jobs: 2, Size: Size{2, 200}, Took: 40 * ms})
+	sizes := busy(costs, 40, 100, linear(0, 20*ms))
 	if median(sizes) != 1 {
 		t.Errorf("the batches are %v", sizes)
 	}
 }
 
 func TestOnlyOneInstanceIsAskedForATrial(t *testing.T) {
-	tuner := simulate(t)
-	busy(tuner, 100, 100, linear(0, 20*ms))
-	for tuner.Advise(Size{1, 100}).Rows == 1 {
-		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: 20 * ms})
+	costs := simulate(t)
+	busy(costs, 100, 100, linear(0, 20*ms))
+	for costs.Advise(Size{1, 100}).Rows == 1 {
+		costs.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: 20 * ms})
 	}
-	if rows := tuner.Advise(Size{1, 100}).Rows; rows != 1 {
+	if rows := costs.Advise(Size{1, 100}).Rows; rows != 1 {
 		t.Errorf("while the trial runs, the advice is %d rows", rows)
 	}
 }
 
 func TestWideRunsAreNotComparedWithNarrowOnes(t *testing.T) {
-	tuner := simulate(t)
-	busy(tuner, 100, 100, linear(10*ms, ms))
+	costs := simulate(t)
+	busy(costs, 100, 100, linear(10*ms, ms))
 	for range 20 {
-		tuner.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: ms, Wide: true})
+		costs.Observe(Run{Jobs: 1, Size: Size{1, 100}, Took: ms, Wide: true})
 	}
-	if advice, known := tuner.Observe(Run{Jobs: 64, Size: Size{64, 6400}, Took: 74 * ms}); !known || advice.Rows < 64 {
+	if advice, known := costs.Observe(Run{Jobs: 64, Size: Size{64, 6400}, Took: 74 * ms}); !known || advice.Rows < 64 {
 		t.Errorf("after lone wide runs the advice is %+v", advice)
 	}
 }
@@ -172,4 +172,18 @@ func TestMergedBatchIsPartOfACheapestPlan(t *testing.T) {
 			t.Fatalf("merged [%d:%d], of %d rows, at a cost of %v; the least is %v", from, to, rows, cost, cheapest(waiting, advice))
 		}
 	})
+}
+
+func TestOnePausedRunDoesNotMakeAModelSlowButAChangeDoes(t *testing.T) {
+	var m Model
+	m.ObserveTime(100, 1, 20*time.Microsecond)
+	if got := m.ObserveTime(100, 1, 50*ms); got != 40*time.Microsecond {
+		t.Errorf("one slow run gave %v", got)
+	}
+	for range 4 {
+		m.ObserveTime(100, 1, 50*ms)
+	}
+	if got := m.Time(100); got != 640*time.Microsecond || m.Time(1000) != 0 {
+		t.Errorf("five slow runs gave %v, and %v for another size", got, m.Time(1000))
+	}
 }

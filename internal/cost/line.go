@@ -1,4 +1,4 @@
-package tuner
+package cost
 
 import (
 	"math"
