@@ -24,6 +24,7 @@ type instance struct {
 	series   *series
 	costs    *cost.Model
 	turn     *cores.Turn // Nil on a GPU.
+	gpu      *gpuWatch
 
 	running   sync.Mutex // Held while the runner is in use, so that Finalize cannot free it.
 	runner    *ort.Runner
@@ -168,7 +169,7 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor, reco
 	case in.finalized.Load():
 		return errUnloaded
 	}
-	return err
+	return in.gpu.explain(err)
 }
 
 // awaitTurn returns the session to run in.inputs on, and whether that is expected to take long.
@@ -216,6 +217,7 @@ func (in *instance) interruptWhenCancelled(batch []*backend.Request) (stop func(
 // Finalize interrupts any run. One long operator can outlast the context, and is then left to end.
 func (in *instance) Finalize(ctx context.Context) error {
 	in.finalized.Store(true)
+	in.gpu.close()
 	in.runner.Interrupt()
 	done := make(chan struct{})
 	go func() {

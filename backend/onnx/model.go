@@ -3,8 +3,6 @@ package onnx
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -14,7 +12,6 @@ import (
 	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
 	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
-	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -46,9 +43,12 @@ type model struct {
 	usage       cores.Model
 
 	mu      sync.Mutex // Guards the fields below.
-	devices map[int]*device
+	devices map[deviceKey]*device
 	series  *series
 }
+
+// A deviceKey has a device's number, and for sessions that are not shared a number of their own.
+type deviceKey struct{ number, own int }
 
 // A device holds the sessions that the instances on it share.
 type device struct {
@@ -64,8 +64,9 @@ type session struct {
 }
 
 func newModel(b *onnxBackend, spec backend.Spec, path string, file *signature.Signature, t tuning) *model {
-	m := &model{backend: b, spec: spec, path: path, tuning: t, layout: newLayout(spec.Config, file, t.padding), devices: map[int]*device{}}
-	m.cpuSessions, m.usage.Threads = chooseSessions(t.session.Threads, b.machine.Cores(), file.Bytes)
+	m := &model{backend: b, spec: spec, path: path, tuning: t, layout: newLayout(spec.Config, file, t.padding), devices: map[deviceKey]*device{}}
+	m.chooseOpenVINO()
+	m.cpuSessions, m.usage.Threads = chooseSessions(m.tuning.session.Threads, b.machine.Cores(), file.Bytes)
 	for _, group := range spec.Config.InstanceGroup {
 		m.usage.Instances += int(max(group.Count, 0))
 	}
@@ -90,22 +91,6 @@ func (m *model) DefaultInstances() int {
 	return max(1, m.backend.machine.Cores()/max(1, m.tuning.session.Threads))
 }
 
-func (m *model) GPUs() (int, error) {
-	count, driverErr := gpu.Count()
-	if err := m.backend.load(); err != nil {
-		return 0, err
-	}
-	switch err := ort.CheckCUDA(); {
-	case driverErr != nil && errors.Is(err, ort.ErrNoCUDA):
-		return 0, fmt.Errorf("%w, and %w", driverErr, err)
-	case driverErr != nil:
-		return 0, driverErr
-	case err != nil:
-		return 0, err
-	}
-	return count, nil
-}
-
 func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	if err := m.backend.load(); err != nil {
 		return nil, err
@@ -121,13 +106,14 @@ func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (back
 		return nil, context.Cause(ctx)
 	}
 	if d.err != nil {
-		return nil, d.err
+		return nil, explainFailure(number, d.err)
 	}
 	runner, err := ort.NewRunner(m.runEntries(number))
 	if err != nil {
 		return nil, err
 	}
 	in := &instance{layout: m.layout, sessions: d.sessions, series: series, costs: &m.usage.Cost, runner: runner}
+	in.gpu = watchGPU(spec, m.spec.Log)
 	for _, s := range d.sessions {
 		in.runs = append(in.runs, series.runs(s.threading))
 	}
@@ -161,10 +147,14 @@ func (m *model) device(number int) (*device, *series) {
 	if m.series == nil {
 		m.series = m.backend.metrics.open(m.spec)
 	}
-	d := m.devices[number]
+	key := deviceKey{number: number}
+	if !m.sharesSessions(number) {
+		key.own = len(m.devices) + 1
+	}
+	d := m.devices[key]
 	if d == nil {
 		d = &device{ready: make(chan struct{})}
-		m.devices[number] = d
+		m.devices[key] = d
 		go func() {
 			defer close(d.ready)
 			d.sessions, d.err = m.loadSessions(number)
@@ -177,14 +167,9 @@ func (m *model) loadSessions(number int) ([]session, error) {
 	kinds, path := m.cpuSessions, m.path
 	if number != cpu {
 		kinds = []threading{onGPU}
-		if files := m.spec.Config.CcModelFilenames; len(files) > 0 {
-			capability, err := gpu.Capability(number)
-			if err != nil {
-				return nil, err
-			}
-			if name, ok := files[capability]; ok {
-				path = modelPath(m.spec.VersionDir, name)
-			}
+		var err error
+		if path, err = m.gpuFile(number); err != nil {
+			return nil, err
 		}
 	}
 	path, remove := snapshot(path, m.spec.Log)
@@ -217,9 +202,8 @@ func (m *model) sessionOptions(kind threading, number int) ort.Options {
 		}
 	case onGPU:
 		options.Threads = max(options.Threads, 1) // Only shapes and stray operators are left to the CPU.
-		options.CUDA = maps.Clone(m.tuning.cuda)
-		options.CUDA["device_id"] = strconv.Itoa(number)
 	}
+	m.accelerate(&options, number)
 	maps.Copy(options.Entries, m.tuning.session.Entries)
 	return options
 }

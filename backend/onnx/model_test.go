@@ -18,6 +18,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	g "github.com/nerite-server/nerite/backend/onnx/internal/onnxtest"
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
+	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -54,7 +55,8 @@ func TestConfigForAGPUGivesTritonsCUDAOptionsAndAlsoRunsOnTheCPU(t *testing.T) {
 		parameter("do_copy_in_default_stream", "true")+parameter(arenaShrinkage, "cpu:0;gpu:1")+parameter("owner", "search"))
 	want := map[string]string{"device_id": "1", "use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC", "gpu_mem_limit": "4294967200",
 		"arena_extend_strategy": "kSameAsRequested", "do_copy_in_default_stream": "1"}
-	if got := r.model.sessionOptions(onGPU, 1).CUDA; !maps.Equal(got, want) {
+	// This runtime has no TensorRT.
+	if got := r.model.sessionOptions(onGPU, 1).Providers; len(got) != 1 || got[0].Name != ort.CUDA || !maps.Equal(got[0].Options, want) {
 		t.Errorf("got %v\nwant %v", got, want)
 	}
 	if got := r.model.runEntries(1)[arenaShrinkage]; got != "cpu:0;gpu:1" {
@@ -66,13 +68,13 @@ func TestConfigForAGPUGivesTritonsCUDAOptionsAndAlsoRunsOnTheCPU(t *testing.T) {
 
 func TestNoGPUComesWithItsCause(t *testing.T) {
 	r := serve(t, identity("FP32 [1]"), "")
-	if !errors.Is(ort.CheckCUDA(), ort.ErrNoCUDA) {
-		t.Skip("this runtime has the CUDA provider")
+	if _, err := gpu.Count(); err == nil {
+		t.Skip("this machine has a GPU")
 	}
 	count, err := r.model.GPUs()
-	mentions(t, fmt.Sprint(count, " GPUs: ", err), "0 GPUs", "no CUDA provider", "DEVICE=cuda")
+	mentions(t, fmt.Sprint(count, " GPUs: ", err), "0 GPUs", "NVIDIA driver")
 	_, err = r.model.Initialize(t.Context(), backend.InstanceSpec{Kind: inference.ModelInstanceGroup_KIND_GPU})
-	mentions(t, err, "CUDA")
+	mentions(t, err, "no CUDA provider", "onnxruntime-gpu")
 }
 
 func TestOperatorLibrariesAreRegistered(t *testing.T) {

@@ -23,9 +23,9 @@ const (
 
 // tuning is what a config says about how the model runs.
 type tuning struct {
-	// session has no Threads unless the user chose them, and never CUDA.
-	session  ort.Options
-	cuda     map[string]string
+	// session has no Threads unless the user chose them, and no Providers.
+	session ort.Options
+	accelerators
 	parallel bool
 	// shrink holds the devices whose arenas give memory back after each run.
 	shrink  map[int]bool
@@ -33,7 +33,7 @@ type tuning struct {
 }
 
 func readTuning(config *inference.ModelConfig, s settings, cores int, found *findings) tuning {
-	t := tuning{cuda: map[string]string{}}
+	t := tuning{accelerators: accelerators{cuda: map[string]string{}}}
 	t.session.Entries = map[string]string{}
 	t.session.OpLibraries = config.GetModelOperations().GetOpLibraryFilename()
 	t.readOptimization(config.GetOptimization(), found)
@@ -89,11 +89,8 @@ func (t *tuning) set(key, value string) (err error) {
 		t.cuda[key], err = parseChoice(value, "kNextPowerOfTwo", "kSameAsRequested")
 	case "do_copy_in_default_stream":
 		t.cuda[key], err = parseBit(value)
-	case "gpu_mem_limit":
-		t.cuda[key] = strings.TrimSpace(value)
-		if _, err := strconv.ParseUint(t.cuda[key], 10, 64); err != nil {
-			return fmt.Errorf("is %q; expected a number of bytes", value)
-		}
+	case memoryLimit:
+		t.cuda[key], err = parseBytes(value)
 	case padInputs, trimOutputs: // They are read once the config is complete.
 	default:
 		return errUnknownParameter
@@ -116,42 +113,7 @@ func (t *tuning) readOptimization(policy *inference.ModelOptimizationPolicy, fou
 	if cuda := policy.GetCuda(); cuda.GetGraphs() || cuda.GetBusyWaitEvents() || len(cuda.GetGraphSpec()) > 0 || cuda.GetOutputCopyStream() {
 		found.warn("optimization.cuda has no effect on an ONNX model")
 	}
-	const field = "optimization.execution_accelerators."
-	for i, accelerator := range policy.GetExecutionAccelerators().GetGpuExecutionAccelerator() {
-		switch name := accelerator.GetName(); name {
-		case "cuda":
-			t.readCUDA(accelerator.GetParameters(), found)
-		case "tensorrt":
-			found.warn(`the gpu_execution_accelerator "tensorrt" is not used: on a GPU the model runs with CUDA, in the precision of its file`)
-		default:
-			found.refuse(fmt.Sprintf("%sgpu_execution_accelerator[%d].name", field, i),
-				"unknown Execution Accelerator '%s'; expected cuda or tensorrt", name)
-		}
-	}
-	for i, accelerator := range policy.GetExecutionAccelerators().GetCpuExecutionAccelerator() {
-		if name := accelerator.GetName(); name == "openvino" {
-			found.warn(`the cpu_execution_accelerator "openvino" is not used: the model runs with ONNX Runtime's own CPU provider`)
-		} else {
-			found.refuse(fmt.Sprintf("%scpu_execution_accelerator[%d].name", field, i),
-				"unknown Execution Accelerator '%s'; expected openvino", name)
-		}
-	}
-}
-
-// readCUDA leaves it to the provider to refuse the options that it does not know.
-func (t *tuning) readCUDA(parameters map[string]string, found *findings) {
-	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		switch value := parameters[key]; {
-		case key == "device_id":
-			found.warn(`the cuda option "device_id" has no effect: instance_group's gpus choose the device`)
-		case key == "enable_cuda_graph" || key == "has_user_compute_stream" || key == "user_compute_stream" ||
-			strings.HasPrefix(key, "gpu_external_"):
-			// A captured graph would replay an earlier request's inputs, and the rest are addresses.
-			found.warn("the cuda option %q has no effect", key)
-		case value != "":
-			t.cuda[key] = value
-		}
-	}
+	t.readAccelerators(policy.GetExecutionAccelerators(), found)
 }
 
 func parseArenas(list string) (map[int]bool, error) {

@@ -26,6 +26,13 @@ import (
 // functions holds the addresses of a library's functions by name.
 type functions map[string]unsafe.Pointer
 
+// Preload loads a library, by name or path, for the rest of the process. The system's loader then
+// gives it to whoever asks for its name, also when it lies in a folder that is not searched.
+func Preload(library string) error {
+	_, err := open(library)
+	return err
+}
+
 // open loads a library for the rest of the process and looks up the named functions.
 func open(library string, names ...string) (functions, error) {
 	path := C.CString(library)

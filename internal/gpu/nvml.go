@@ -1,9 +1,14 @@
 package gpu
 
 /*
+#include <stdio.h>
+
 static int nvml_init(void *f) { return ((int (*)(void))f)(); }
-static int nvml_count(void *f, unsigned *count) { return ((int (*)(unsigned *))f)(count); }
-static int nvml_device(void *f, unsigned index, void **device) { return ((int (*)(unsigned, void **))f)(index, device); }
+static int nvml_device(void *f, _GoString_ address, void **device) {
+	char text[32] = {0};
+	snprintf(text, sizeof text, "%.*s", (int)_GoStringLen(address), _GoStringPtr(address));
+	return ((int (*)(const char *, void **))f)(text, device);
+}
 static int nvml_uuid(void *f, void *device, char *uuid, unsigned size) {
 	return ((int (*)(void *, char *, unsigned))f)(device, uuid, size);
 }
@@ -15,20 +20,29 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"unsafe"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Collector returns Triton's GPU metrics, read from NVML at each scrape. It fails where NVML or a
-// GPU is missing.
-func Collector() (prometheus.Collector, error) { return newCollector("libnvidia-ml.so.1") }
+// Collector returns Triton's GPU metrics, read from NVML at each scrape, for the GPUs that CUDA
+// shows to this process. It fails where NVML or a GPU is missing.
+func Collector() (prometheus.Collector, error) {
+	visible, err := Devices()
+	if err != nil {
+		return nil, err
+	}
+	return newCollector("libnvidia-ml.so.1", visible)
+}
 
 type collector struct {
 	nvml    functions
 	devices []device
+	numbers []prometheus.Metric
 
-	utilization, memoryTotal, memoryUsed, power, powerLimit, energy *prometheus.Desc
+	info, utilization, memoryTotal, memoryUsed, power, powerLimit, energy *prometheus.Desc
 }
 
 type device struct {
@@ -38,9 +52,9 @@ type device struct {
 	energyAtStart uint64
 }
 
-func newCollector(library string) (prometheus.Collector, error) {
-	nvml, err := open(library, "nvmlInit_v2", "nvmlErrorString", "nvmlDeviceGetCount_v2",
-		"nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID", "nvmlDeviceGetUtilizationRates",
+func newCollector(library string, visible []Device) (prometheus.Collector, error) {
+	nvml, err := open(library, "nvmlInit_v2", "nvmlErrorString",
+		"nvmlDeviceGetHandleByPciBusId_v2", "nvmlDeviceGetUUID", "nvmlDeviceGetUtilizationRates",
 		"nvmlDeviceGetMemoryInfo", "nvmlDeviceGetPowerUsage", "nvmlDeviceGetPowerManagementLimit",
 		"nvmlDeviceGetTotalEnergyConsumption")
 	if err != nil {
@@ -50,7 +64,9 @@ func newCollector(library string) (prometheus.Collector, error) {
 		return prometheus.NewDesc(name, help, []string{"gpu_uuid"}, nil)
 	}
 	c := &collector{
-		nvml:        nvml,
+		nvml: nvml,
+		info: prometheus.NewDesc("nerite_gpu_info", "The number that instance_group gives a GPU, and its name.",
+			[]string{"gpu_uuid", "device", "name"}, nil),
 		utilization: describe("nv_gpu_utilization", "Share of the time that the GPU was busy, from 0 to 1."),
 		memoryTotal: describe("nv_gpu_memory_total_bytes", "Memory that the GPU has."),
 		memoryUsed:  describe("nv_gpu_memory_used_bytes", "Memory in use on the GPU."),
@@ -58,30 +74,29 @@ func newCollector(library string) (prometheus.Collector, error) {
 		powerLimit:  describe("nv_gpu_power_limit", "Watts that the GPU may draw."),
 		energy:      describe("nv_energy_consumption", "Joules that the GPU has used since the server started."),
 	}
-	if err := c.findDevices(); err != nil {
+	if err := c.findDevices(visible); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *collector) findDevices() error {
-	var count C.unsigned
-	code := C.nvml_init(c.nvml["nvmlInit_v2"])
-	if code == 0 {
-		code = C.nvml_count(c.nvml["nvmlDeviceGetCount_v2"], &count)
-	}
-	if code != 0 {
+// findDevices goes by PCI address, because NVML has its own numbers and ignores CUDA_VISIBLE_DEVICES.
+func (c *collector) findDevices(visible []Device) error {
+	if code := C.nvml_init(c.nvml["nvmlInit_v2"]); code != 0 {
 		return fmt.Errorf("NVML reports: %s", C.GoString(C.nvml_error(c.nvml["nvmlErrorString"], code)))
 	}
-	for index := range count {
+	for number, gpu := range visible {
 		var handle unsafe.Pointer
 		var uuid [96]C.char
-		// A container may be denied some of the machine's GPUs.
-		if C.nvml_device(c.nvml["nvmlDeviceGetHandleByIndex_v2"], index, &handle) != 0 ||
+		if C.nvml_device(c.nvml["nvmlDeviceGetHandleByPciBusId_v2"], gpu.address, &handle) != 0 ||
 			C.nvml_uuid(c.nvml["nvmlDeviceGetUUID"], handle, &uuid[0], C.unsigned(len(uuid))) != 0 {
 			continue
 		}
 		d := device{handle: handle, uuid: C.GoString(&uuid[0])}
+		c.numbers = append(c.numbers, prometheus.MustNewConstMetric(c.info, prometheus.GaugeValue, 1, d.uuid, strconv.Itoa(number), gpu.Name))
+		if slices.ContainsFunc(c.devices, func(other device) bool { return other.uuid == d.uuid }) {
+			continue // The partitions of one card share its sensors.
+		}
 		d.energyAtStart, _ = read[uint64](c.nvml["nvmlDeviceGetTotalEnergyConsumption"], d)
 		c.devices = append(c.devices, d)
 	}
@@ -99,12 +114,15 @@ func read[T any](function unsafe.Pointer, d device) (T, bool) {
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.utilization, c.memoryTotal, c.memoryUsed, c.power, c.powerLimit, c.energy} {
+	for _, desc := range []*prometheus.Desc{c.info, c.utilization, c.memoryTotal, c.memoryUsed, c.power, c.powerLimit, c.energy} {
 		out <- desc
 	}
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
+	for _, number := range c.numbers {
+		out <- number
+	}
 	for _, d := range c.devices {
 		gauge := func(desc *prometheus.Desc, value float64) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, d.uuid)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/nerite-server/nerite/internal/diagnostic"
+	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -156,7 +157,9 @@ func TestGPUConfigFollowsTheHardware(t *testing.T) {
 		{"kind: KIND_GPU count: 2", Hardware{GPUs: gpus(2)}, []int{0, 1, 0, 1}, inference.ModelInstanceGroup_KIND_GPU, ""},
 		{"gpus: 1", Hardware{GPUs: gpus(2)}, []int{1}, inference.ModelInstanceGroup_KIND_GPU, ""},
 		{"", Hardware{GPUs: gpus(0), CPUInstances: 3}, []int{0, 0, 0}, inference.ModelInstanceGroup_KIND_CPU, ""},
-		{"kind: KIND_GPU gpus: 2", Hardware{GPUs: gpus(2)}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Warning},
+		{"kind: KIND_GPU gpus: 2", Hardware{GPUs: gpus(2)}, []int{2}, inference.ModelInstanceGroup_KIND_GPU, diagnostic.Invalid},
+		{"kind: KIND_GPU", Hardware{GPUs: gpus(0)}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Warning},
+		{"", Hardware{GPUs: func() (int, error) { return 0, gpu.ErrUnusable }}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Warning},
 		{"kind: KIND_GPU", Hardware{GPUs: gpus(0), RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, diagnostic.Unsupported},
 		{"kind: KIND_CPU", Hardware{RequireGPU: true}, []int{0}, inference.ModelInstanceGroup_KIND_CPU, ""},
 	} {

@@ -2,60 +2,88 @@
 package ort
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	binding "github.com/yalue/onnxruntime_go"
+	"github.com/nerite-server/nerite/internal/addon"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 )
+
+// A Runtime describes a library of ONNX Runtime.
+type Runtime struct{ Path, Version string }
+
+// AtLeast reports whether the version is 1.minor or later.
+func (r Runtime) AtLeast(minor int) bool {
+	var has [2]int
+	_, _ = fmt.Sscanf(r.Version, "%d.%d", &has[0], &has[1]) // What is no version counts as old.
+	return slices.Compare(has[:], []int{1, minor}) >= 0
+}
 
 // A process can hold one ONNX Runtime, because the binding keeps it in globals.
 var loaded struct {
-	sync.Mutex
-	path string
+	sync.Mutex // Guards the fields below, which never change once a runtime is loaded.
+	Runtime
+	// library is the one that was asked for by name, if any.
+	library string
+	// packages lists the folders in which Python's packages lie.
+	packages func() []string
 }
 
-// Load makes ONNX Runtime available, and returns its version and path. Without a library it looks
-// beside the executable, then in python's environment, then asks the system's loader.
+// Load makes ONNX Runtime available, and returns its version and path. Without a library it takes
+// the one that `nerite install cuda` fetched, or else looks beside the executable, then in python's
+// environment, and then asks the system's loader.
 func Load(library, python string) (version, path string, err error) {
 	loaded.Lock()
 	defer loaded.Unlock()
-	if loaded.path == "" {
-		executable, _ := os.Executable() // Without it, the other places are left.
-		if path, err = load(library, executable, python); err != nil {
+	if loaded.Path == "" {
+		packages := sync.OnceValue(func() []string { return packageFolders(python) })
+		if path = library; path == "" {
+			path = find(addon.Home(), packages)
+		}
+		r, err := load(path)
+		if err != nil {
 			return "", "", err
 		}
-		loaded.path = path
+		loaded.Runtime, loaded.library, loaded.packages = r, library, packages
 	}
-	if library != "" && library != loaded.path {
-		return "", "", fmt.Errorf("cannot load ONNX Runtime from %s: this process already uses %s", library, loaded.path)
+	if library != "" && library != loaded.library && library != loaded.Path {
+		return "", "", fmt.Errorf("cannot load ONNX Runtime from %s: this process already uses %s", library, loaded.Path)
 	}
-	return binding.GetVersion(), loaded.path, nil
+	return loaded.Version, loaded.Path, nil
 }
 
-func load(library, executable, python string) (string, error) {
+// Loaded returns the runtime, once Load has succeeded.
+func Loaded() Runtime {
+	loaded.Lock()
+	defer loaded.Unlock()
+	return loaded.Runtime
+}
+
+func load(library string) (Runtime, error) {
 	// Microsoft's builds report their use over the network unless they are told not to.
 	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
-		return "", err
+		return Runtime{}, err
 	}
-	if library == "" {
-		library = find(executable, python)
+	const fix = "run `pip install --upgrade onnxruntime`, or `make runtime` in a clone, or give --onnxruntime-library the path of one"
+	r, err := start(cmp.Or(library, libraryName()))
+	switch {
+	case err == nil:
+		return r, nil
+	case library == "":
+		return r, diagnostic.WithFix(fix, "there is no %s beside the server and no onnxruntime package in its Python environment (%w)", libraryName(), err)
 	}
-	if library != "" {
-		return library, initialize(library)
-	}
-	if err := initialize(libraryName()); err != nil {
-		return "", fmt.Errorf("there is no %s beside the server and no onnxruntime package in its Python environment; "+
-			"run `make runtime`, or give --onnxruntime-library (%w)", libraryName(), err)
-	}
-	return libraryName(), nil
+	return r, diagnostic.WithFix(fix, "cannot load ONNX Runtime from %s: %w", library, err)
 }
 
 func libraryName() string {
@@ -65,56 +93,47 @@ func libraryName() string {
 	return "libonnxruntime.so"
 }
 
-// find returns the library beside the executable or in python's environment, or "".
-func find(executable, python string) string {
-	if target, err := filepath.EvalSymlinks(executable); err == nil {
-		beside := filepath.Join(filepath.Dir(target), libraryName())
-		if _, err := os.Stat(beside); err == nil {
-			return beside
+// find returns the library of the executable in home, or else that of Python's packages, or "".
+func find(home string, packages func() []string) string {
+	const packaged = "onnxruntime/capi/libonnxruntime.*"
+	if found := cmp.Or(first([]string{addon.CUDA.Folder(home)}, packaged), first([]string{home}, libraryName())); found != "" {
+		return found
+	}
+	return first(packages(), packaged)
+}
+
+// matches returns the files in the folders that fit the pattern. A folder's own name is no pattern.
+func matches(folders []string, pattern string) (paths []string) {
+	for _, folder := range folders {
+		found, _ := fs.Glob(os.DirFS(folder), pattern) // The patterns are valid.
+		for _, name := range found {
+			paths = append(paths, filepath.Join(folder, name))
 		}
 	}
+	return paths
+}
+
+func first(folders []string, pattern string) string { return cmp.Or(matches(folders, pattern)...) }
+
+// packageFolders returns where python looks for packages, except for the working directory.
+func packageFolders(python string) (folders []string) {
 	if python == "" {
-		return ""
+		return nil
 	}
-	const script = `import importlib.util, pathlib
-package = pathlib.Path(importlib.util.find_spec("onnxruntime").origin).parent
-print(next(package.glob("capi/libonnxruntime.*")))`
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	path, _ := exec.CommandContext(ctx, python, "-c", script).Output() // It prints nothing if it fails.
-	return strings.TrimSpace(string(path))
+	const script = `import sys; sys.stdout.buffer.write("\0".join(["", *filter(None, sys.path)]).encode(errors="surrogateescape"))`
+	output, _ := exec.CommandContext(ctx, python, "-c", script).Output() // It prints nothing if it fails.
+	return strings.Split(string(output), "\x00")[1:]
 }
 
-func initialize(path string) error {
-	binding.SetSharedLibraryPath(path)
-	// Errors are returned as well as logged, and the log would bypass ours.
-	err := binding.InitializeEnvironment(binding.WithLogLevelFatal())
-	if err != nil && strings.Contains(err.Error(), "setting ORT API base") {
-		err = errors.New("it is older than version 1.31")
-	}
-	if err != nil {
-		return fmt.Errorf("cannot load ONNX Runtime from %s: %w", path, err)
-	}
-	return binding.DisableTelemetry()
-}
+// tooNew matches what a runtime says of a model, or of an option, that came after it.
+var tooNew = regexp.MustCompile(`max supported IR version|Current official support for domain|Unknown provider option`)
 
-// ErrNoCUDA is what CheckCUDA says of a runtime that was built for the CPU alone.
-var ErrNoCUDA = errors.New("this build of ONNX Runtime has no CUDA provider (`make runtime DEVICE=cuda` fetches one that has)")
-
-// CheckCUDA returns why the loaded runtime cannot use its CUDA provider, or nil.
-func CheckCUDA() error {
-	options, err := binding.NewSessionOptions()
-	if err != nil {
+// withVersion adds to an error that a newer runtime may be what is needed.
+func withVersion(err error) error {
+	if !tooNew.MatchString(err.Error()) {
 		return err
 	}
-	defer destroy(options)
-	// This loads the provider's library, and with it those of CUDA and cuDNN.
-	err = appendCUDA(options, map[string]string{"device_id": "0"})
-	if err != nil && strings.Contains(err.Error(), "not enabled in this build") {
-		return ErrNoCUDA
-	}
-	if err != nil {
-		return fmt.Errorf("ONNX Runtime's CUDA provider does not load: %w", err)
-	}
-	return nil
+	return fmt.Errorf("%w (this is ONNX Runtime %s, and that may need a newer one)", err, Loaded().Version)
 }

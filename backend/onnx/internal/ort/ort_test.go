@@ -14,21 +14,55 @@ import (
 	binding "github.com/yalue/onnxruntime_go"
 )
 
-// C's linker does not check types, so a wrapper whose parameters changed would corrupt memory.
-func TestBindingIsUnchanged(t *testing.T) {
+func bindingFolder(t *testing.T) string {
+	t.Helper()
 	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/yalue/onnxruntime_go").Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	theirs, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "onnxruntime_wrapper.c"))
-	ours, ourErr := os.ReadFile("run.go")
-	if err := cmp.Or(err, ourErr); err != nil {
+	return strings.TrimSpace(string(dir))
+}
+
+// sources returns the package's code, with its C.
+func sources(t *testing.T) (code []byte) {
+	t.Helper()
+	files, _ := filepath.Glob("*.go")
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !strings.HasSuffix(file, "_test.go") {
+			code = append(code, text...)
+		}
+	}
+	return code
+}
+
+func TestFunctionsHaveTheirPlaces(t *testing.T) {
+	code := "#include <stddef.h>\n#include <onnxruntime_c_api.h>\n"
+	places := regexp.MustCompile(`API_(\w+) = (\d+)`).FindAllSubmatch(sources(t), -1)
+	for _, place := range places {
+		code += fmt.Sprintf("_Static_assert(offsetof(OrtApi, %s) == %s * sizeof(void *), \"%[1]s\");\n", place[1], place[2])
+	}
+	compile := exec.Command("cc", "-fsyntax-only", "-I", bindingFolder(t), "-xc", "-")
+	compile.Stdin = strings.NewReader(code)
+	if output, err := compile.CombinedOutput(); err != nil || len(places) == 0 {
+		t.Errorf("of %d places: %v: %s", len(places), err, output)
+	}
+}
+
+// C's linker does not check types, so a wrapper whose parameters changed would corrupt memory.
+func TestBindingIsUnchanged(t *testing.T) {
+	theirs, err := os.ReadFile(filepath.Join(bindingFolder(t), "onnxruntime_wrapper.c"))
+	if err != nil {
 		t.Fatal(err)
 	}
+	ours := sources(t)
 	squeeze := func(code []byte) string { return strings.Join(strings.Fields(string(code)), "") }
 	declarations := regexp.MustCompile(`(?m)^extern (.*);$`).FindAllSubmatch(ours, -1)
 	if len(declarations) == 0 {
-		t.Fatal("run.go declares no wrapper")
+		t.Fatal("the package declares no wrapper")
 	}
 	for _, declaration := range declarations {
 		if !strings.Contains(squeeze(theirs), squeeze(declaration[1])+"{") {
@@ -50,26 +84,21 @@ func touch(t *testing.T, parts ...string) string {
 	return path
 }
 
-func TestLibraryIsFoundBesideTheExecutableThenInPython(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	link := filepath.Join(dir, "link")
-	if err := os.Symlink(touch(t, dir, "bin", "nerite"), link); err != nil {
-		t.Fatal(err)
-	}
-	if got := find(link, filepath.Join(dir, "no-python")); got != "" {
+func TestLibraryIsFoundInTheAddonThenBesideTheExecutableThenInPython(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "modèles [1]")
+	home := filepath.Join(dir, "bin")
+	in := func(python string) func() []string { return func() []string { return packageFolders(python) } }
+	if got := find(home, in(filepath.Join(dir, "no-python"))); got != "" {
 		t.Errorf("found %q", got)
 	}
 	t.Setenv("PYTHONPATH", dir)
-	touch(t, dir, "onnxruntime", "__init__.py")
 	touch(t, dir, "onnxruntime", "capi", "libonnxruntime_providers_shared.so")
-	if want, got := touch(t, dir, "onnxruntime", "capi", "libonnxruntime.so.1.31.1"), find(link, "python3"); got != want {
-		t.Errorf("found %q, want %q", got, want)
-	}
-	if want, got := touch(t, dir, "bin", libraryName()), find(link, "python3"); got != want {
-		t.Errorf("found %q, want %q", got, want)
+	for _, name := range []string{
+		"onnxruntime/capi/libonnxruntime.so.1.31.1", "bin/" + libraryName(), "bin/nerite-cuda/onnxruntime/capi/libonnxruntime.so.1.32.0",
+	} {
+		if want, got := touch(t, dir, name), find(home, in("python3")); got != want {
+			t.Errorf("found %q, want %q", got, want)
+		}
 	}
 }
 
@@ -78,12 +107,13 @@ func TestOldLibraryIsRefusedEveryTimeWithTelemetryOff(t *testing.T) {
 	library := filepath.Join(t.TempDir(), "old.so")
 	compile := exec.Command("cc", "-shared", "-fPIC", "-o", library, "-xc", "-")
 	compile.Stdin = strings.NewReader(`static void *none(void) { return 0; }
-		void *OrtGetApiBase(void) { static void *base[] = {none, none}; return base; }`)
+		static char *version(void) { return "1.22.1"; }
+		void *OrtGetApiBase(void) { static void *base[] = {none, version}; return base; }`)
 	if output, err := compile.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	for attempt := range 2 {
-		if _, _, err := Load(library, ""); !strings.Contains(fmt.Sprint(err), library+": it is older than version 1.31") {
+		if _, _, err := Load(library, ""); !strings.Contains(fmt.Sprint(err), library+": it is version 1.22.1, and the oldest that works is 1.23") {
 			t.Errorf("attempt %d: %v", attempt, err)
 		}
 	}

@@ -1,12 +1,14 @@
 package ort
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
 
 	binding "github.com/yalue/onnxruntime_go"
+	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
 )
@@ -39,14 +41,17 @@ type Options struct {
 	Entries map[string]string
 	// OpLibraries are shared libraries of custom operators.
 	OpLibraries []string
-	// CUDA, unless nil, selects the CUDA provider with these options.
-	CUDA map[string]string
+	// Providers are offered the graph's nodes in this order, and the CPU's own gets the rest.
+	Providers []Provider
+	// Log, unless nil, gets the runtime's warnings about the session.
+	Log *zap.Logger
 }
 
 // A Session is a loaded model. It may run on any number of Runners at once.
 type Session struct {
 	session *binding.DynamicAdvancedSession
 	handle  unsafe.Pointer
+	stopLog func()
 
 	mu     sync.Mutex // Guards the fields below.
 	runs   int
@@ -58,20 +63,36 @@ var ErrClosed = errors.New("the model has been unloaded")
 
 // NewSession loads the model at path.
 func NewSession(path string, o Options) (*Session, error) {
+	return newSession(binding.NewDynamicAdvancedSession, path, o)
+}
+
+// NewSessionOf loads a model from its bytes.
+func NewSessionOf(model []byte, o Options) (*Session, error) {
+	return newSession(binding.NewDynamicAdvancedSessionWithONNXData, model, o)
+}
+
+type constructor[T any] func(model T, inputs, outputs []string, options *binding.SessionOptions) (*binding.DynamicAdvancedSession, error)
+
+func newSession[T any](create constructor[T], model T, o Options) (*Session, error) {
 	options, err := o.build()
 	if err != nil {
 		return nil, err
 	}
 	defer destroy(options)
 	defer trim()
-	session, err := binding.NewDynamicAdvancedSession(path, nil, nil, options)
+	stopLog, err := listen(options, o.Log)
+	var session *binding.DynamicAdvancedSession
+	if err == nil {
+		session, err = create(model, nil, nil, options)
+	}
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause // The binding's own words add nothing.
 	}
 	if err != nil {
-		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", err)
+		stopLog()
+		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", withVersion(err))
 	}
-	return &Session{session: session, handle: handleOf(session)}, nil
+	return &Session{session: session, handle: handleOf(session), stopLog: stopLog}, nil
 }
 
 func (o Options) build() (*binding.SessionOptions, error) {
@@ -90,6 +111,10 @@ func (o Options) build() (*binding.SessionOptions, error) {
 		errs = append(errs, options.SetExecutionMode(binding.ExecutionModeParallel), options.SetInterOpNumThreads(o.BranchThreads))
 	}
 	for key, value := range o.Entries {
+		if key == "session.intra_op.spin_duration_us" && !Loaded().AtLeast(27) {
+			// An older runtime would ignore the limit, and keep the cores busy long after a run.
+			key, value = "session.force_spinning_stop", cmp.Or(o.Entries["session.force_spinning_stop"], "1")
+		}
 		errs = append(errs, options.AddSessionConfigEntry(key, value))
 	}
 	for _, library := range o.OpLibraries {
@@ -97,26 +122,14 @@ func (o Options) build() (*binding.SessionOptions, error) {
 			errs = append(errs, fmt.Errorf("cannot load the op_library_filename %q: %w", library, err))
 		}
 	}
-	if o.CUDA != nil {
-		errs = append(errs, appendCUDA(options, o.CUDA))
+	for _, provider := range o.Providers {
+		errs = append(errs, provider.appendTo(options))
 	}
 	if err := errors.Join(errs...); err != nil {
 		destroy(options)
 		return nil, err
 	}
 	return options, nil
-}
-
-func appendCUDA(options *binding.SessionOptions, settings map[string]string) error {
-	cuda, err := binding.NewCUDAProviderOptions()
-	if err != nil {
-		return err
-	}
-	defer destroy(cuda)
-	if err := cuda.Update(settings); err != nil {
-		return err
-	}
-	return options.AppendExecutionProviderCUDA(cuda)
 }
 
 // Close frees the session once its runs have ended, without waiting for them. Outputs stay valid.
@@ -135,6 +148,7 @@ func (s *Session) change(runs int, closing bool) bool {
 	s.mu.Unlock()
 	if due {
 		destroy(s.session)
+		s.stopLog()
 		trim()
 	}
 	return true
@@ -150,7 +164,7 @@ func Inspect(path string, opLibraries []string) (*signature.Signature, error) {
 	defer destroy(options)
 	inputs, outputs, err := binding.GetInputOutputInfoWithOptions(path, options)
 	if err != nil {
-		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", err)
+		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", withVersion(err))
 	}
 	return &signature.Signature{Inputs: values(inputs), Outputs: values(outputs)}, nil
 }
