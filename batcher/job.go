@@ -77,7 +77,7 @@ func (j *Job) Send(response backend.Response) {
 	}
 	if response.Reschedule && (b.sequences == nil || !b.sequences.iterative) {
 		response = backend.Response{Final: true, Err: backend.Errorf(backend.InvalidArgument,
-			"the model rescheduled a request, which needs sequence_batching { iterative_sequence: true }")}
+			"Request is released with TRITONSERVER_REQUEST_RELEASE_RESCHEDULE: the model rescheduled a request, which needs sequence_batching { iterative_sequence: true }")}
 	}
 	if !b.traits.Decoupled && (!response.Reschedule || !response.Empty()) {
 		response.Final = true
@@ -126,6 +126,10 @@ func (j *Job) cancellation() error {
 }
 
 func (j *Job) expiry() error {
-	return backend.Errorf(backend.Unavailable, "Request timeout expired: model '%s' did not start it within %v",
-		j.batcher.options.Config.GetName(), j.expires.Sub(j.Queued))
+	phrase := "Request timeout expired"
+	if j.sequence != nil {
+		phrase = "timeout of the corresponding sequence has been expired. " + phrase
+	}
+	return backend.Errorf(backend.Unavailable, "%s: model '%s' did not start it within %v",
+		phrase, j.batcher.options.Config.GetName(), j.expires.Sub(j.Queued))
 }

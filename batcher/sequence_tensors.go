@@ -89,11 +89,18 @@ func (t *sequenceTensors) checkID(id backend.SequenceID) error {
 	case backend.Int64:
 		fits = fits && id.Number <= math.MaxInt64
 	}
-	if !fits {
-		return backend.Errorf(backend.InvalidArgument,
-			"sequence id %v does not fit the control input '%s' of model '%s', which is %v", id, name, t.model, kind)
+	if fits {
+		return nil
 	}
-	return nil
+	phrase, given := "", backend.Uint64
+	if id.Text != "" {
+		given = backend.Bytes
+	}
+	if given == backend.Bytes || kind == backend.Bytes {
+		phrase = fmt.Sprintf("sequence batching control '%s' data-type is '%v', but model '%s' expects '%v': ", name, given, t.model, kind)
+	}
+	return backend.Errorf(backend.InvalidArgument,
+		"%ssequence id %v does not fit the control input '%s' of model '%s', which is %v", phrase, id, name, t.model, kind)
 }
 
 // stateFor returns the state that the job would get if it ran next.

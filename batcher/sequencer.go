@@ -115,7 +115,7 @@ func (s *sequencer) check(job *Job, q *sequence) error {
 			"non-zero or non-empty correlation ID: the model is stateful, so set sequence_id", s.name)
 	case job.Rows != 1:
 		return backend.Errorf(backend.InvalidArgument, "inference request to model '%s' must specify "+
-			"batch-size 1 because it is stateful, got %d", s.name, job.Rows)
+			"batch-size 1 due to requirements of sequence batcher, got %d", s.name, job.Rows)
 	case !start && q != nil && q.lost != nil:
 		return q.lost
 	case !start && (q == nil || !q.open):

@@ -43,12 +43,24 @@ func (s *Server) listen(ctx context.Context) (starts []func(), err error) {
 		}
 		listener, err := open(ctx, port.options)
 		if err != nil {
-			return nil, fmt.Errorf("%w; choose another address or --%s-port", err, port.name)
+			return nil, explainListen(err, port.name, port.options.Address)
 		}
 		*port.listener = listener
 		starts = append(starts, func() { port.start(s.endpoint(port.options, gate, listener), listener) })
 	}
 	return starts, nil
+}
+
+// explainListen adds a remedy where the system has named the cause.
+func explainListen(err error, name, address string) error {
+	service := map[string]string{"http": "HTTP", "grpc": "GRPC", "metrics": "Metrics"}[name]
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("failed to start %s service: Unavailable - Socket '%s' already in use (%w); choose another --%s-port", service, address, err, name)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("failed to start %s service: %w; give --%s-address one that this machine has", service, err, name)
+	}
+	return fmt.Errorf("failed to start %s service: %w", service, err)
 }
 
 func (s *Server) endpoint(options Listener, gate *auth.Gate, listener net.Listener) *service.Endpoint {

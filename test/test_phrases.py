@@ -10,7 +10,9 @@ from wire import HEADER_LENGTH, assert_error, fp32, refused
 
 pytestmark = pytest.mark.core
 
+ID = 'name: "ID" control { kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_INT32 }'
 MODELS = {
+    "stateful": reporter({"x": "FP32 [1]"}, f"sequence_batching {{ control_input {{ {ID} }} }}", 2),
     "add_sub": add_sub(),
     "text": identity("BYTES [-1]"),
     "pair": identity("BYTES [2]"),
@@ -18,6 +20,7 @@ MODELS = {
     "chat": reporter({"text": "BYTES [1]", "stream": "BOOL [1]", "n": "INT32 [2] optional: true"}),
 }
 FLAGS = ["--http-max-input-size=4096", "--http-header-forward-pattern=^timeout$"]
+FLAGS += ["--model-control-mode=explicit", "--load-model=*"]
 ANY = (400, 404, 413, 500)
 CHAT = {"text": "a", "stream": True}
 
@@ -103,6 +106,32 @@ def test_statistics_of_an_absent_version(server):
         "NOT_FOUND", "INVALID_ARGUMENT", mention="requested model version is not available"
     ):
         server.grpc.ModelStatistics(pb.ModelStatisticsRequest(name="grid", version="7"))
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [
+        *((name, "Model name cannot be empty. Please enter") for name in ("", " \t")),
+        *((name, "must not contain path traversal characters") for name in ("a/../b", ".. ")),
+    ],
+)
+def test_load_of_a_bad_name(server, name, phrase):
+    with refused("INVALID_ARGUMENT", mention=phrase):
+        server.grpc.RepositoryModelLoad(pb.RepositoryModelLoadRequest(model_name=name))
+
+
+@pytest.mark.parametrize(
+    ("sequence", "rows", "phrase"),
+    [
+        ("a", 1, "control 'ID' data-type is 'BYTES', but model 'stateful' expects 'INT32'"),
+        (1, 2, "must specify batch-size 1 due to requirements of sequence batcher"),
+    ],
+)
+def test_request_that_does_not_fit_a_sequence(server, sequence, rows, phrase):
+    with refused("INVALID_ARGUMENT", mention=phrase):
+        server.infer(
+            "stateful", {"x": fp32([[1]] * rows)}, sequence_id=sequence, sequence_start=True
+        )
 
 
 def test_restricted_grpc_call(launch):

@@ -136,7 +136,8 @@ func (c checker) value(d declared, kind string, values []signature.Value) *signa
 	v := signature.Find(values, d.name)
 	switch {
 	case v == nil:
-		c.refuse(d.nameField, "the model has no %s '%s'; its %ss are %s", kind, d.name, kind, tensorNames(values))
+		c.refuse(d.nameField, "unexpected inference %s '%s', allowed %[1]ss are: %[3]s. That is, the model has no %[1]s '%[2]s'; its %[1]ss are %[4]s",
+			kind, d.name, strings.ReplaceAll(tensorNames(values), "'", ""), tensorNames(values))
 	case v.Type == 0:
 		c.refuse(d.nameField, "the model's %s '%s' is %s, which the protocol cannot carry; remove it", kind, d.name, v.Unservable)
 		return nil
@@ -185,9 +186,20 @@ func (c checker) shape(d declared, v *signature.Value, isInput bool) {
 		if d.reshaped {
 			fix = "reshape { shape: " + shapeText(v.Shape[len(full)-len(d.dims):]) + " }"
 		}
-		c.refuse(field, "tensor '%s' has shape %s in the model, but %s in the config%s; write %s",
-			d.name, v.ShapeText(), shapeText(full), note, fix)
+		c.refuse(field, "%s: tensor '%s' has shape %s in the model, but %s in the config%s; write %s",
+			c.mismatch(d.name, v.Shape, full), d.name, v.ShapeText(), shapeText(full), note, fix)
 	}
+}
+
+// mismatch returns Triton's phrase for a shape that differs from the model's.
+func (c checker) mismatch(tensor string, model, config []int64) string {
+	compact := func(shape []int64) string { return strings.ReplaceAll(shapeText(shape), " ", "") }
+	made := "shape"
+	if c.config.MaxBatchSize > 0 {
+		made = "an initial batch dimension because max_batch_size > 0 followed by the explicit tensor shape, making complete shape"
+	}
+	return fmt.Sprintf("model '%s', tensor '%s': the model expects %d dimensions (shape %s) but the model configuration specifies %d dimensions (%s %s)",
+		c.config.Name, tensor, len(model), compact(model), len(config), made, compact(config))
 }
 
 // dimsLine returns what a config must write for the value's shape.

@@ -2,8 +2,10 @@ package onnx
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -101,7 +103,8 @@ func TestMismatchNamesTheFieldBothSidesAndTheFix(t *testing.T) {
 	}{
 		{matrix, "max_batch_size: 8" + both("dims: [-1, 3]"), []string{"input[0].dims", "output[0].dims"},
 			[]string{"'x' has shape [-1 (batch), 3] in the model, but [-1, -1, 3] in the config", "write dims: [3]"}},
-		{matrix, both("dims: 3"), []string{"input[0].dims", "output[0].dims"}, []string{"but [3] in the config; write dims: [-1, 3]"}},
+		{matrix, both("dims: 3"), []string{"input[0].dims", "output[0].dims"}, []string{"but [3] in the config; write dims: [-1, 3]",
+			"tensor 'x': the model expects 2 dimensions (shape [-1,3]) but the model configuration specifies 1 dimensions"}},
 		{matrix, both("dims: [-1, -1]"), []string{"input[0].dims"}, []string{"write dims: [-1, 3]"}},
 		{matrix, "max_batch_size: 8" + both("dims: 4 reshape { shape: [2, 2] }"), []string{"input[0].reshape", "output[0].reshape"},
 			[]string{"write reshape { shape: [3] }"}},
@@ -112,7 +115,7 @@ func TestMismatchNamesTheFieldBothSidesAndTheFix(t *testing.T) {
 		{identity("INT64 [n 3]"), x + y, []string{"input[0].data_type", "output[0].data_type"},
 			[]string{"datatype TYPE_FP32 for input 'x', model provides TYPE_INT64; write data_type: TYPE_INT64"}},
 		{matrix, `input { name: "z" data_type: TYPE_FP32 dims: 3 }` + y, []string{"input[0].name", "input"},
-			[]string{"no input 'z'; its inputs are 'x'", `add input { name: "x" data_type: TYPE_FP32 dims: [-1, 3] }`}},
+			[]string{"unexpected inference input 'z', allowed inputs are: x", "no input 'z'; its inputs are 'x'", `add input { name: "x" data_type: TYPE_FP32 dims: [-1, 3] }`}},
 		{matrix, `input { name: "x" data_type: TYPE_FP32 dims: [-1, 3] optional: true }` + y, []string{"input[0].optional"}, []string{"no default for 'x'"}},
 		{withMaps(), both("dims: [-1, 2]") + `output { name: "scores" }`, []string{"output[1].name"}, []string{"'scores' is a sequence"}},
 		{matrix, x + y + `sequence_batching { state { input_name: "a" output_name: "b" } }`,
@@ -153,6 +156,18 @@ func TestUnusableFileIsNamedWithItsCause(t *testing.T) {
 	} {
 		r := prepare(t, file, "")
 		mentions(t, r.open(), filepath.Join(r.spec.VersionDir, modelFile), cause)
+	}
+}
+
+func TestBrokenLinkGetsNoAdviceForAnAbsentFile(t *testing.T) {
+	for target, cause := range map[string]string{"gone": "link to a file that does not exist", modelFile: "too many levels"} {
+		r := prepare(t, nil, "")
+		if err := os.Symlink(target, filepath.Join(r.spec.VersionDir, modelFile)); err != nil {
+			t.Fatal(err)
+		}
+		if err := r.open(); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "put it there") {
+			t.Errorf("%s: got %v, want %q", target, err, cause)
+		}
 	}
 }
 

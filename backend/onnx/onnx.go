@@ -124,8 +124,12 @@ func modelPath(versionDir, name string) string {
 // does not state, or the file is in ONNX Runtime's own format, is the runtime asked.
 func (b *onnxBackend) signature(path string, spec backend.Spec) (*signature.Signature, error) {
 	info, err := os.Stat(path)
-	if err != nil {
-		return nil, fmt.Errorf("unable to find the model: %w; put it there, or name it in default_model_filename", err)
+	if _, link := os.Lstat(path); errors.Is(link, os.ErrNotExist) {
+		return nil, fmt.Errorf("unable to find the model: %w; put it there, or name it in default_model_filename", link)
+	} else if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("unable to find the model: %s is a link to a file that does not exist", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("unable to read the model: %w", err)
 	}
 	inspect := func() (*signature.Signature, error) {
 		if err := b.load(); err != nil {

@@ -88,10 +88,16 @@ func isLitter(name string) bool {
 
 // CheckName refuses a name that no model can have.
 func CheckName(name string) error {
-	if !filepath.IsLocal(name) || strings.ContainsAny(name, "/\\\x00") || isLitter(name) || !utf8.ValidString(name) {
-		return backend.Errorf(backend.InvalidArgument, "%q is not a model name: expected the name of one visible folder", name)
+	var phrase string
+	switch bare := strings.TrimSpace(name); {
+	case bare == "":
+		phrase = "Model name cannot be empty. Please enter a valid name to deploy. "
+	case bare == ".." || strings.ContainsAny(name, "/\\"):
+		phrase = "model name must not contain path traversal characters: "
+	case filepath.IsLocal(name) && !strings.ContainsRune(name, 0) && !isLitter(name) && utf8.ValidString(name):
+		return nil
 	}
-	return nil
+	return backend.Errorf(backend.InvalidArgument, "%s%q is not a model name: expected the name of one visible folder", phrase, name)
 }
 
 func exists(path string) bool {
