@@ -22,15 +22,18 @@ func (r *Repository) Load(ctx context.Context, name string, override backend.Ove
 }
 
 func (r *Repository) load(ctx context.Context, name string, override backend.Override, nested bool) error {
-	if err := cmp.Or(r.checkControl(), folder.CheckName(name), checkOverride(override)); err != nil {
+	if err := cmp.Or(r.checkControl(), folder.CheckName(name)); err != nil {
 		return err
+	}
+	if err := checkOverride(override); err != nil {
+		return pollError(backend.InvalidArgument, name, err)
 	}
 	found, err := r.list(ctx)
 	if err != nil {
 		return err
 	}
 	if len(found[name]) == 0 && len(override.Files) == 0 {
-		return loadError(backend.NotFound, name, errNoFolder(name))
+		return pollError(backend.NotFound, name, errNoFolder(name))
 	}
 	var now *folder.Fingerprint
 	if v := r.snapshot()[name]; v != nil && v.loading && !v.reading && override.Config == "" {
@@ -48,8 +51,8 @@ func (r *Repository) load(ctx context.Context, name string, override backend.Ove
 
 func (r *Repository) checkControl() error {
 	if !r.options.Explicit {
-		return backend.Errorf(backend.Unavailable, "explicit model load / unload is not allowed "+
-			"unless the server runs with --model-control-mode=explicit")
+		return backend.Errorf(backend.Unavailable, "explicit model load / unload is not allowed if polling is enabled "+
+			"or the control mode is none; it needs --model-control-mode=explicit")
 	}
 	return nil
 }

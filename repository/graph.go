@@ -52,7 +52,8 @@ func (t *table) path(from, to string) []string {
 func (t *table) checkEdges(from string, to ...string) error {
 	for _, name := range to {
 		if back := t.path(name, from); back != nil {
-			return backend.Errorf(backend.InvalidArgument, "circular dependency: %s needs %s", from, strings.Join(back, " needs "))
+			return backend.Errorf(backend.InvalidArgument, "circular dependency between ensembles: %s -> %s (circular dependency: %[1]s needs %[3]s)",
+				from, strings.Join(back, " -> "), strings.Join(back, " needs "))
 		}
 	}
 	return nil

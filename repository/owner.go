@@ -2,6 +2,7 @@ package repository
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"go.uber.org/zap"
@@ -143,6 +144,10 @@ func (o *owner) drain(e *entry, m *Model, replaced bool) {
 // fail ends a load and its wish. What was served stays.
 func (o *owner) fail(e *entry, err error) {
 	r, w := o.repository, e.wishes[0]
+	refusal := loadError(backend.InvalidArgument, e.name, fmt.Errorf("load failed for model '%s': %w", e.name, err))
+	if e.load.phase == reading && !errors.Is(err, e.failure) {
+		refusal = pollError(backend.InvalidArgument, e.name, err)
+	}
 	switch {
 	case w.recheck && errors.Is(err, errUnloaded): // It is checked when the step is back.
 	case w.recheck:
@@ -163,7 +168,7 @@ func (o *owner) fail(e *entry, err error) {
 		e.moveAll(loading, failed)
 	}
 	o.endLoad(e)
-	o.endWish(e, loadError(backend.InvalidArgument, e.name, err))
+	o.endWish(e, refusal)
 }
 
 // endLoad does not wait for the load's goroutine, which finalizes whatever it still produces.

@@ -5,10 +5,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/batcher"
@@ -64,7 +66,7 @@ func (m *Model) warmUp(ctx context.Context, instance backend.Instance) error {
 			}
 		}
 		if err != nil {
-			return &backend.ConfigError{Field: fmt.Sprintf("model_warmup[%d]", i), Message: "the sample failed: " + err.Error()}
+			return &backend.ConfigError{Field: fmt.Sprintf("model_warmup[%d]", i), Message: fmt.Sprintf("failed to run warmup sample '%s': %v", sample.GetName(), err)}
 		}
 		if sample.GetBatchSize() == 0 {
 			m.log.Warn(fmt.Sprintf("model_warmup[%d] is skipped, because its batch_size is 0", i))
@@ -94,12 +96,18 @@ func (m *Model) warmupInputs(sample *inference.ModelWarmup) ([]backend.Tensor, e
 	return append(inputs, others...), err
 }
 
+// warmups counts the sequences of warm-ups, whose ids lie just under the largest that every numeric control input can hold.
+var warmups atomic.Uint64
+
 func (m *Model) runSample(ctx context.Context, instance backend.Instance, inputs []backend.Tensor, rows int) error {
 	results := make(chan error, rows)
 	batch := make([]*backend.Request, rows)
 	for i := range batch {
 		var once sync.Once
 		batch[i] = &backend.Request{Context: ctx, Inputs: inputs, Outputs: m.signature.outputNames}
+		if m.Traits.Ensemble { // Its stateful steps are in service, and take only requests of a sequence.
+			batch[i].Sequence = backend.Sequence{ID: backend.SequenceID{Number: math.MaxInt32 - warmups.Add(1)%(1<<20)}, Start: true, End: true}
+		}
 		batch[i].Sender = backend.SenderFunc(func(response backend.Response) {
 			if response.Final || response.Reschedule || response.Err != nil || !m.Traits.Decoupled {
 				once.Do(func() { results <- response.Err })

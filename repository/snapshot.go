@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/repository/internal/folder"
@@ -72,6 +73,8 @@ func (s snapshot) find(name, version string) (*Model, error) {
 		}
 	}
 	switch {
+	case len(v.served) > 0 && v.knows(version):
+		return nil, unknown(backend.NotFound, "'%s' version %s is not at ready state; the served versions are %v", name, version, s.versions(name))
 	case len(v.served) > 0:
 		return nil, unknown(backend.NotFound, "'%s' version %s is not found; the served versions are %v", name, version, s.versions(name))
 	case v.loading:
@@ -80,6 +83,11 @@ func (s snapshot) find(name, version string) (*Model, error) {
 		return nil, unknown(backend.Unavailable, "'%s' has no available versions: %v", name, v.failure)
 	}
 	return nil, unknown(backend.NotFound, "'%s' has no available versions", name)
+}
+
+// knows reports whether a version has been or is being loaded.
+func (v *view) knows(name string) bool {
+	return slices.ContainsFunc(v.versions, func(each version) bool { return strconv.FormatInt(each.number, 10) == name })
 }
 
 func (m *Model) is(version string) bool {

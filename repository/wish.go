@@ -116,3 +116,8 @@ func (o *owner) endWish(e *entry, err error) {
 func loadError(code backend.Code, name string, err error) error {
 	return backend.Errorf(code, "failed to load '%s': %w", name, err)
 }
+
+// pollError is a loadError for a model whose folder or config cannot be read, in Triton's phrase.
+func pollError(code backend.Code, name string, err error) error {
+	return backend.Errorf(code, "failed to load '%s', failed to poll from model repository: %w", name, err)
+}

@@ -67,6 +67,14 @@ CALLS = {
     ),
     "For BYTE datatype raw input 'x', the model must have input shape [1]": raw("pair"),
     "'x' can not be deduced because there are more than one variable-sized dimension": raw("grid"),
+    "failed to load 'absent', failed to poll from model repository": (
+        "repository/models/absent/load",
+        {},
+    ),
+    "failed to load 'pair', failed to poll from model repository": (
+        "repository/models/pair/load",
+        {"json": {"parameters": {"config": '{"max_batch_size": -1}'}}},
+    ),
     "Invalid value for 'ready': expected a boolean": ("repository/index", {"json": {"ready": [1]}}),
     "attempt to access JSON non-string as string": generate(text=123),
     "attempt to access JSON non-boolean as boolean": generate(stream="false"),

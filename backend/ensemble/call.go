@@ -17,15 +17,13 @@ type call struct {
 	scope  *scope
 	step   *step
 	inputs []backend.Tensor
+	// sequence is the place that an earlier step has set, or nil for that of the request.
+	sequence *backend.Sequence
 
 	// For a decoupled step: a scope for each response, in order.
 	ctx       context.Context
 	cancel    context.CancelFunc
 	responses chan *scope
-}
-
-func (r *run) newCall(c *scope, s *step, inputs []backend.Tensor) *call {
-	return &call{run: r, scope: c, step: s, inputs: inputs, ctx: c.ctx}
 }
 
 func (c *call) submit(refusal error) {
@@ -35,20 +33,28 @@ func (c *call) submit(refusal error) {
 		c.responses = make(chan *scope, window)
 		go c.relay()
 	}
+	if refusal == nil && s.noRows != nil && len(c.inputs) > 0 && !slices.ContainsFunc(c.inputs, hasRows) {
+		c.Send(backend.Response{Outputs: s.noRows, Final: true})
+		return
+	}
 	if refusal == nil {
 		refusal = r.host.Infer(s.model, s.version, &backend.Request{
 			Context: c.ctx, ID: parent.ID, Inputs: c.inputs, Outputs: s.outputNames, Parameters: parent.Parameters,
-			Priority: parent.Priority, Timeout: parent.Timeout, Sequence: parent.Sequence,
+			Priority: parent.Priority, Timeout: parent.Timeout, Sequence: r.sequenceOr(c.sequence),
 			HoldsCaller: parent.HoldsCaller, Sender: c,
 		})
 	}
 	if s.stateful && s.within == nil {
 		r.passTurn(1)
+	} else if s.stateful {
+		r.update(c.scope.parent, func() { c.scope.submitted = append(c.scope.submitted, s) })
 	}
 	if refusal != nil {
 		c.Send(backend.Response{Err: refusal, Final: true})
 	}
 }
+
+func hasRows(t backend.Tensor) bool { return len(t.Shape) == 0 || t.Shape[0] != 0 }
 
 func (c *call) Send(response backend.Response) {
 	r, s := c.run, c.step
@@ -69,7 +75,7 @@ func (c *call) Send(response backend.Response) {
 	}
 	r.update(c.scope, func() {
 		c.scope.fail(response.Err)
-		if r.keep(c.scope, s, &response); response.Final {
+		if c.scope.keep(c, &response); response.Final {
 			c.scope.settle(s)
 			c.scope.running--
 		}
@@ -85,7 +91,7 @@ func (c *call) stream(response *backend.Response) {
 		r.update(child, func() {
 			c.scope.children = append(c.scope.children, child)
 			child.fail(response.Err)
-			r.keep(child, c.step, response)
+			child.keep(c, response)
 			child.settle(c.step)
 		})
 		c.responses <- child
@@ -103,7 +109,10 @@ func (c *call) relay() {
 	for child := range c.responses {
 		<-child.done
 		r.mu.Lock()
-		failed, response := child.failed(), r.response(child)
+		failed, response := child.failed(), backend.Response{}
+		if !failed {
+			response = r.response(child)
+		}
 		r.mu.Unlock()
 		if failed {
 			c.cancel()

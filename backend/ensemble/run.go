@@ -1,6 +1,7 @@
 package ensemble
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,7 +21,8 @@ type run struct {
 	cancel  context.CancelFunc
 	sending sync.Mutex // Held while a response of a decoupled ensemble is sent.
 
-	mu sync.Mutex // Guards the scopes and the field below.
+	mu       sync.Mutex // Guards the scopes and the fields below.
+	finished bool
 	// ordered counts the stateful steps that the next request of the sequence has to wait for.
 	ordered int
 }
@@ -33,17 +35,25 @@ type scope struct {
 	children []*scope
 	values   []value // By tensor.
 	started  []bool  // By step.
-	running  int
-	params   backend.Parameters
-	err      error
-	ended    bool
-	done     chan struct{} // Nil for the root.
+	// submitted holds the stateful steps whose model has this scope's request.
+	submitted []*step
+	// carried is true once a response of a stream within this scope has had this scope's outputs.
+	carried bool
+	running int
+	params  backend.Parameters
+	err     error
+	ended   bool
+	done    chan struct{} // Nil for the root.
 }
 
 // A value is settled when its producer is through, and present if that produced it.
 type value struct {
 	backend.Tensor
 	settled, present bool
+	// lacks is the optional input of the ensemble for want of which the value is not present, or nil.
+	lacks *tensor
+	// sequence is the place that a step on the way here has set, or nil for that of the request.
+	sequence *backend.Sequence
 }
 
 func newRun(i *instance, request *backend.Request) *run {
@@ -69,6 +79,8 @@ func (r *run) start() {
 			r.root.values[t.index].settled = true
 			if given := r.request.Input(t.name); given != nil {
 				r.root.set(t, given)
+			} else {
+				r.root.values[t.index].lacks = t
 			}
 		}
 	})
@@ -102,7 +114,8 @@ func (r *run) update(c *scope, change func()) {
 	change()
 	calls := r.advance(c, nil)
 	failed := r.root.err != nil
-	finished := r.root.ended && c == r.root
+	finished := r.root.ended && !r.finished
+	r.finished = r.root.ended
 	r.mu.Unlock()
 
 	if failed {
@@ -124,15 +137,18 @@ func (r *run) advance(c *scope, calls []*call) []*call {
 			if s.within != c.stream || !r.needed[s.index] || c.started[s.index] || c.failed() {
 				continue
 			}
-			inputs, ready, complete := c.gather(s)
-			switch c.started[s.index] = ready; {
-			case !ready:
+			if slices.ContainsFunc(s.inputs, func(in link) bool { return !c.lookup(in.tensor).settled }) || !c.inTurn(s) {
 				waiting = true
-			case complete || c == r.root: // The step's model names what is missing.
+				continue
+			}
+			c.started[s.index] = true
+			// A step is left out with the optional input that it needs, and for a response of a stream, which need
+			// not have every output. Otherwise the step's model names what is missing.
+			if next, complete, lacks := r.gather(c, s); complete || c == r.root && lacks == nil {
 				c.running++
-				calls = append(calls, r.newCall(c, s, inputs))
-			default: // A response of a stream need not have every output.
-				c.settle(s)
+				calls = append(calls, next)
+			} else {
+				c.leaveOut(s, lacks)
 				again = true
 			}
 		}
@@ -140,7 +156,7 @@ func (r *run) advance(c *scope, calls []*call) []*call {
 	for _, child := range c.children {
 		calls = r.advance(child, calls)
 	}
-	if !waiting && c.running == 0 && !c.ended {
+	if !waiting && c.running == 0 && !c.ended && (c.failed() || !r.awaitsOutputs(c)) {
 		if c.ended = true; c.done != nil {
 			close(c.done)
 		}
@@ -148,20 +164,21 @@ func (r *run) advance(c *scope, calls []*call) []*call {
 	return calls
 }
 
-// gather returns a step's inputs once they are all settled, and whether every required one is there.
-func (c *scope) gather(s *step) (inputs []backend.Tensor, ready, complete bool) {
-	if slices.ContainsFunc(s.inputs, func(in link) bool { return !c.lookup(in.tensor).settled }) {
-		return nil, false, false
-	}
-	inputs, complete = make([]backend.Tensor, 0, len(s.inputs)), true
+// gather returns the call to a step whose inputs are settled, whether it has every required one,
+// and the optional input of the ensemble that is the reason if not.
+func (r *run) gather(c *scope, s *step) (next *call, complete bool, lacks *tensor) {
+	next, complete = &call{run: r, scope: c, step: s, inputs: make([]backend.Tensor, 0, len(s.inputs)), ctx: c.ctx}, true
 	for _, in := range s.inputs {
-		if v := c.lookup(in.tensor); v.present {
-			inputs = append(inputs, in.adapt(v.Tensor))
-		} else if in.port == nil || !in.port.optional {
+		v := c.lookup(in.tensor)
+		if next.sequence = cmp.Or(next.sequence, v.sequence); v.present {
+			next.inputs = append(next.inputs, in.adapt(v.Tensor))
+		} else if in.port != nil && !in.port.optional {
+			complete, lacks = false, cmp.Or(lacks, v.lacks)
+		} else if in.port == nil { // Only the model can tell whether it does without.
 			complete = false
 		}
 	}
-	return inputs, true, complete
+	return next, complete, lacks
 }
 
 func (c *scope) settle(s *step) {
@@ -170,12 +187,27 @@ func (c *scope) settle(s *step) {
 	}
 }
 
+func (c *scope) leaveOut(s *step, lacks *tensor) {
+	for _, out := range s.outputs {
+		c.values[out.tensor.index] = value{settled: true, lacks: lacks}
+	}
+}
+
 // keep takes the tensors of a step's response, and its parameters if it has an output of the ensemble.
-func (r *run) keep(c *scope, s *step, response *backend.Response) {
-	for i := range response.Outputs {
-		at := slices.IndexFunc(s.outputs, func(out link) bool { return out.name == response.Outputs[i].Name })
-		if at >= 0 {
-			c.set(s.outputs[at].tensor, &response.Outputs[i])
+func (c *scope) keep(from *call, response *backend.Response) {
+	r, s, sequence := from.run, from.step, from.sequence
+	if len(response.Parameters) > 0 {
+		after, set, err := sequenceAfter(r.sequenceOr(sequence), response.Parameters)
+		if err != nil {
+			c.fail(fmt.Errorf("in ensemble '%s', %v: %w", r.name, s, err))
+		} else if set {
+			sequence = &after
+		}
+	}
+	for _, out := range s.outputs {
+		c.values[out.tensor.index].sequence = sequence
+		if at := slices.IndexFunc(response.Outputs, func(t backend.Tensor) bool { return t.Name == out.name }); at >= 0 {
+			c.set(out.tensor, &response.Outputs[at])
 		}
 	}
 	if len(response.Parameters) > 0 && slices.ContainsFunc(r.outputs, func(out link) bool { return out.tensor.producer == s }) {
@@ -186,20 +218,8 @@ func (r *run) keep(c *scope, s *step, response *backend.Response) {
 	}
 }
 
-// response returns the wanted outputs that belong to a scope that has ended.
-func (r *run) response(c *scope) backend.Response {
-	response := backend.Response{Parameters: c.params}
-	for _, out := range r.outputs {
-		if out.tensor.stream() != c.stream || !slices.Contains(r.request.Outputs, out.name) {
-			continue
-		}
-		if v := c.values[out.tensor.index]; v.present {
-			response.Outputs = append(response.Outputs, out.adapt(v.Tensor))
-		} else if !r.decoupled && out.tensor.producer != nil {
-			return backend.Response{Err: fmt.Errorf("in ensemble '%s', %v returned nothing for the output '%s'", r.name, out.tensor.producer, out.name)}
-		}
-	}
-	return response
+func (r *run) sequenceOr(set *backend.Sequence) backend.Sequence {
+	return *cmp.Or(set, &r.request.Sequence)
 }
 
 func (c *scope) release() {
