@@ -2,62 +2,85 @@ package python
 
 import (
 	"context"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+
+	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/diagnostic"
-	"github.com/nerite-server/nerite/internal/gpu"
 )
 
-//go:embed read_model.py
-var readModel string
-
 // check takes the place of Open under Options.CheckOnly. It reads the model and runs none of it.
-func (b *pythonBackend) check(ctx context.Context, spec backend.Spec) (backend.Model, error) {
-	how, err := readRunSpec(spec, 0)
-	unfinished := spec.Complete || how.MLServer
+func (b *pythonBackend) check(ctx context.Context, spec backend.Spec, based *pythonBased) (backend.Model, error) {
+	how, err := readRunSpec(spec, based, 0)
+	checked := checkedModel{unfinished: spec.Complete || how.MLServer}
 	switch {
 	case how.File == "":
 		return nil, err
-	case how.MLServer || how.Environment != "": // The server's Python may not know that one's syntax.
+	case how.MLServer || how.Environment != "": // The server's Python may have other packages and another syntax.
 	case b.options.Interpreter == "":
 		err = errors.Join(err, errNoInterpreter)
 	default:
-		completes, syntax := parse(ctx, b.options.Interpreter, how.File)
-		err, unfinished = errors.Join(err, syntax), unfinished && completes
+		found, unreadable := b.readSource(ctx, how.File)
+		err, checked.unfinished = errors.Join(err, unreadable), checked.unfinished && found.Completes
+		for _, missing := range found.Missing {
+			spec.Log.Warn(missing.Message, zap.String("package", missing.Package))
+		}
 	}
-	return checkedModel{unfinished: unfinished}, err
+	if !checked.unfinished {
+		err = errors.Join(err, based.requireTensors(spec))
+	}
+	if based.isCPUOnly() {
+		return checked, err
+	}
+	return struct {
+		checkedModel
+		gpuSupport
+	}{checkedModel: checked}, err
 }
 
-// parse has Python compile the file, and reports whether the model may complete its own config.
-func parse(ctx context.Context, interpreter, path string) (completes bool, err error) {
-	output, err := exec.CommandContext(ctx, interpreter, "-I", "-S", "-c", readModel, path).Output()
-	var found struct {
-		Line      int
-		Message   string
-		Completes bool
+// A sourceReport is what worker/check_model.py prints.
+type sourceReport struct {
+	Line    int
+	Message string
+	// Completes is true if the model may complete its own config.
+	Completes bool
+	Missing   []struct{ Package, Message string }
+}
+
+// readSource has Python compile a file and look for the packages that it imports.
+func (b *pythonBackend) readSource(ctx context.Context, path string) (found sourceReport, err error) {
+	temp, err := newTempDir(b.options.Log)
+	if err != nil {
+		return found, err
 	}
+	defer temp.remove()
+	if err := os.CopyFS(temp.dir, sources); err != nil {
+		return found, err
+	}
+	script := filepath.Join(temp.dir, "worker", "check_model.py")
+	output, err := exec.CommandContext(ctx, b.options.Interpreter, "-B", script, path).Output()
 	if err == nil {
 		err = json.Unmarshal(output, &found)
 	}
 	if err != nil {
-		return false, fmt.Errorf("%s could not read %s: %w", interpreter, path, err)
+		return found, fmt.Errorf("%s could not read %s: %w", b.options.Interpreter, path, err)
 	}
 	if found.Message != "" {
-		return false, diagnostic.Problem{Severity: diagnostic.Invalid, File: path, Line: found.Line, Message: found.Message}
+		return found, diagnostic.Problem{Severity: diagnostic.Invalid, File: path, Line: found.Line, Message: found.Message}
 	}
-	return found.Completes, nil
+	return found, nil
 }
 
-// checkedModel is a Python model that was only read.
+// A checkedModel is a Python model that was only read.
 type checkedModel struct{ unfinished bool }
 
 func (m checkedModel) Unfinished() bool { return m.unfinished }
-func (checkedModel) GPUs() (int, error) { return gpu.Count() }
 func (checkedModel) Close() error       { return nil }
 
 func (checkedModel) Initialize(context.Context, backend.InstanceSpec) (backend.Instance, error) {

@@ -141,12 +141,13 @@ func (i *instance) supervise(ctx context.Context, w *worker) {
 	}
 }
 
-func (i *instance) Execute(batch []*backend.Request) {
+func (i *instance) currentWorker() *worker {
 	i.mu.Lock()
-	w := i.worker
-	i.mu.Unlock()
-	w.execute(batch)
+	defer i.mu.Unlock()
+	return i.worker
 }
+
+func (i *instance) Execute(batch []*backend.Request) { i.currentWorker().execute(batch) }
 
 func (i *instance) Ready(ctx context.Context) error {
 	i.mu.Lock()

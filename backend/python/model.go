@@ -24,6 +24,7 @@ import (
 // synchronize themselves.
 type model struct {
 	backend *pythonBackend
+	based   *pythonBased // Nil for a model with its own model.py.
 	spec    backend.Spec
 	// adapter names the module of the worker that runs file.
 	adapter, file string
@@ -42,14 +43,19 @@ type model struct {
 }
 
 func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	return b.open(ctx, spec, nil)
+}
+
+// open opens a model of a Python-based backend or, if that is nil, one with its own model.py.
+func (b *pythonBackend) open(ctx context.Context, spec backend.Spec, based *pythonBased) (backend.Model, error) {
 	if b.options.CheckOnly {
-		return b.check(ctx, spec)
+		return b.check(ctx, spec, based)
 	}
 	if err := b.export(spec.Host.Metrics()); err != nil {
 		return nil, err
 	}
 	m := &model{
-		backend: b, spec: spec, adapter: "triton", inFlight: 1,
+		backend: b, based: based, spec: spec, adapter: "triton", inFlight: 1,
 		debug:   spec.Config.GetName() == b.options.DebugModel,
 		metrics: b.metrics.forModel(), preloaded: make(chan *worker, 1),
 		traits: sync.OnceValue(func() backend.Traits { return backend.TraitsOf(spec.Config) }),
@@ -58,11 +64,17 @@ func (b *pythonBackend) Open(ctx context.Context, spec backend.Spec) (backend.Mo
 		return nil, errors.Join(err, m.Close())
 	}
 	m.restarts = b.restarts.WithLabelValues(spec.Config.GetName(), strconv.FormatInt(spec.Version, 10))
-	return m, nil
+	if based.isCPUOnly() {
+		return m, nil
+	}
+	return struct {
+		*model
+		gpuSupport
+	}{model: m}, nil
 }
 
 func (m *model) open(ctx context.Context) error {
-	how, err := readRunSpec(m.spec, m.backend.executionLimit)
+	how, err := readRunSpec(m.spec, m.based, m.backend.executionLimit)
 	if err != nil {
 		return err
 	}
@@ -72,13 +84,26 @@ func (m *model) open(ctx context.Context) error {
 	if m.env, err = m.backend.environment(ctx, how.Environment, m.spec.Log); err != nil {
 		return how.environmentError(err)
 	}
-	switch {
-	case how.MLServer:
+	if how.MLServer {
 		return m.openMLServer(ctx)
-	case m.spec.Complete:
-		return m.complete(ctx)
 	}
-	return nil
+	if m.based != nil {
+		m.adapter = "backend"
+	}
+	if m.spec.Complete {
+		if err := m.complete(ctx); err != nil {
+			return err
+		}
+	}
+	return m.based.requireTensors(m.spec)
+}
+
+// loadArgument is for the worker's first call, which imports the model.
+func (m *model) loadArgument() any {
+	if m.based != nil {
+		return m.based.loadArgument(m.spec)
+	}
+	return m.spec.Config.GetName()
 }
 
 // complete runs auto_complete_config. As in Triton, it can change only the fields copied here.
@@ -133,10 +158,16 @@ func (m *model) Initialize(ctx context.Context, spec backend.InstanceSpec) (back
 	if err != nil {
 		return nil, err
 	}
+	if m.based.merges() {
+		return mergingInstance{i, backend.NewLayout(m.spec.Config, backend.Padding{})}, nil
+	}
 	return i, nil
 }
 
-func (m *model) GPUs() (int, error) { return gpu.Count() }
+// gpuSupport makes a model a backend.Accelerated.
+type gpuSupport struct{}
+
+func (gpuSupport) GPUs() (int, error) { return gpu.Count() }
 
 func (m *model) Close() error {
 	select {

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:embed worker/*.py worker/*/*.py
+//go:embed worker/*.py worker/*/*.py worker/shipped_backends/*/*.py worker/shipped_backends/*/*.json
 var sources embed.FS
 
 // A process is a worker's interpreter, in a process group with its children. On Linux the group's

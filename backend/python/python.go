@@ -1,5 +1,6 @@
-// Package python runs Triton's Python models and MLServer's runtimes. Each instance is a worker
-// process of any CPython from 3.10, which is restarted when it dies.
+// Package python runs Triton's Python models, Python-based backends such as the shipped ones for
+// PyTorch, TensorFlow and tree models, and MLServer's runtimes. Each instance is a worker process
+// of any CPython from 3.10, which is restarted when it dies.
 package python
 
 import (
@@ -24,6 +25,14 @@ type Options struct {
 	Settings map[string]string
 	// DebugModel names a model that gets the terminal, for breakpoint(), and has no time limits.
 	DebugModel string
+	// BackendDirectory is where NewAll finds more Python-based backends, each as NAME/model.py.
+	BackendDirectory string
+	// BackendSettings are those of --backend-config=NAME,KEY=VALUE for Python-based backends, by
+	// name and then by key. The name "" is for all of them.
+	BackendSettings map[string]map[string]string
+	// RequireGPU fails a GPU instance whose framework was built without CUDA. Otherwise it runs
+	// on the CPU, with a warning.
+	RequireGPU bool
 	// CheckOnly makes Open read a model without running any of its code. Such a model cannot be
 	// initialized.
 	CheckOnly bool
@@ -44,6 +53,14 @@ type pythonBackend struct {
 
 // New returns the backend. It starts no process before a model is opened.
 func New(options Options) (backend.Backend, error) {
+	b, err := newBackend(options)
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func newBackend(options Options) (*pythonBackend, error) {
 	if options.Log == nil {
 		options.Log = zap.NewNop()
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -25,6 +26,9 @@ const (
 	limitParameter       = "EXECUTION_TIMEOUT_SECONDS"
 )
 
+// workerParameters are the config parameters that apply to every Python worker.
+var workerParameters = []string{cpuOnlyParameter, environmentParameter, limitParameter}
+
 // errNoInterpreter is returned for a model that names no environment, on a server that found no Python.
 var errNoInterpreter = backend.Errorf(backend.Unsupported, "this model needs Python 3.10 or later, and none was found: name one with --python")
 
@@ -44,7 +48,7 @@ type runSpec struct {
 
 // readRunSpec returns as much of the spec as it could read, and every problem that it found. The
 // time limit applies if the config sets none.
-func readRunSpec(model backend.Spec, limit time.Duration) (runSpec, error) {
+func readRunSpec(model backend.Spec, based *pythonBased, limit time.Duration) (runSpec, error) {
 	parameter := func(key string) string { return model.Config.GetParameters()[key].GetStringValue() }
 	s := runSpec{Limit: limit, Environment: strings.ReplaceAll(parameter(environmentParameter), "$$TRITON_MODEL_DIRECTORY", model.Dir)}
 	var errs []error
@@ -61,7 +65,11 @@ func readRunSpec(model backend.Spec, limit time.Duration) (runSpec, error) {
 			errs = append(errs, parameterError(limitParameter, err))
 		}
 	}
-	errs = append(errs, s.readFile(filepath.Join(model.VersionDir, model.Config.GetDefaultModelFilename()))...)
+	if based != nil {
+		s.File, errs = based.script, append(errs, based.check(model)...)
+	} else {
+		errs = append(errs, s.readFile(filepath.Join(model.VersionDir, model.Config.GetDefaultModelFilename()))...)
+	}
 	if _, err := os.Stat(s.Environment); err != nil && s.Environment != "" && s.File != "" {
 		errs = append(errs, s.environmentError(fmt.Errorf("expected a virtual environment, a conda environment or an archive of one: %w", err)))
 	}
@@ -73,8 +81,11 @@ func (s *runSpec) readFile(path string) (errs []error) {
 		errs = append(errs, &backend.ConfigError{Field: "default_model_filename", Message: "a Python model's file must end in .py"})
 	}
 	text, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("the Python model's file is missing: %w; put it there, or name it in default_model_filename", err)
+	}
 	if err != nil {
-		return append(errs, fmt.Errorf("the Python model's file is missing: %w; put it there, or name it in default_model_filename", err))
+		return append(errs, err)
 	}
 	if s.File = path; s.MLServer {
 		errs = append(errs, s.readSettings(text))

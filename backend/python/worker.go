@@ -82,7 +82,7 @@ func startWorker(ctx context.Context, m *model) (*worker, error) {
 		timer.Stop()
 	}
 	if err == nil {
-		err = w.call(ctx, w.work, "load", m.spec.Config.GetName(), nil)
+		err = w.call(ctx, w.work, "load", m.loadArgument(), nil)
 	}
 	if err != nil {
 		w.stop()

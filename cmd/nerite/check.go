@@ -34,6 +34,7 @@ func (i *inspection) declare(command *cobra.Command) {
 	g.choice(&m.Device, "device", "where GPU configs run", "auto", "cpu", "cuda")
 	g.text(&i.python, "python", "", "the interpreter or environment for model.py")
 	g.text(&i.onnxLibrary, "onnxruntime-library", "", "the path of libonnxruntime")
+	g.text(&i.backendDirectory, "backend-directory", "", backendDirectoryHelp)
 	g.list(&i.backendConfig, "backend-config", "[BACKEND,]SETTING=VALUE")
 }
 

@@ -35,6 +35,7 @@ type settings struct {
 	backendConfig      []string
 	python, debugModel string
 	onnxLibrary        string
+	backendDirectory   string
 	// checkOnly is set by `nerite check`, whose backends must run none of a model's code.
 	checkOnly bool
 }
@@ -84,6 +85,7 @@ func (s *settings) declareBackends(g group) {
 	g.text(&s.python, "python", "", "the interpreter or environment for model.py")
 	g.text(&s.debugModel, "debug-model", "", "a Python model in which breakpoint() and debugpy work, without time limits")
 	g.text(&s.onnxLibrary, "onnxruntime-library", "", "the path of libonnxruntime")
+	g.add("backend-directory", "string", "", backendDirectoryHelp, s.setBackendDirectory)
 	g.list(&s.backendConfig, "backend-config", "[BACKEND,]SETTING=VALUE")
 }
 

@@ -31,7 +31,7 @@ func (s *settings) declareTriton(g group) {
 		{"cache-config cache-directory response-cache-byte-size", "there is no response cache, so every request is computed"},
 		{"metrics-interval-ms", "metrics are read at each scrape"},
 		{"metrics-config", "counters and histograms are always on; use the nerite_*_seconds histograms in place of summaries"},
-		{"backend-directory repoagent-directory", "backends are built in"},
+		{"repoagent-directory", "there are no repository agents"},
 		{"trace-log-frequency", "traces go to an OpenTelemetry collector"},
 		{"sagemaker-port sagemaker-safe-port-range sagemaker-thread-count vertex-ai-port vertex-ai-thread-count " +
 			"vertex-ai-default-model", "there are no SageMaker or Vertex AI endpoints"},

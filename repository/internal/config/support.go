@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/diagnostic"
 )
 
@@ -15,11 +16,22 @@ import (
 // speed is at stake, and otherwise a refusal. Whatever concerns ONNX Runtime alone is left to
 // that backend.
 func (f *File) Support(backendName string) []diagnostic.Problem {
+	return f.SupportWith(backendName, backend.Details{})
+}
+
+// SupportWith is Support for a backend that has details.
+func (f *File) SupportWith(backendName string, details backend.Details) []diagnostic.Problem {
 	c := &checker{file: f, config: f.Config}
 	c.tensorSupport()
 	c.schedulingSupport()
 	c.optimizationSupport(backendName == "onnxruntime")
-	c.refuse(c.config.GetRuntime() != "", "runtime", "backend libraries cannot be chosen; remove it")
+	if backendName != "onnxruntime" && !details.Merges {
+		const unmerged = "it needs a backend that merges a batch into one run, such as onnxruntime, pytorch or tensorflow; "
+		c.refuse(len(c.config.GetBatchInput()) > 0, "batch_input", unmerged+"a Python model gets each request with its own shape")
+		c.refuse(len(c.config.GetBatchOutput()) > 0, "batch_output", unmerged+"a Python model answers each request by itself")
+	}
+	usual := []string{"", "libtriton_" + backendName + ".so", details.Runtime}
+	c.refuse(!slices.Contains(usual, c.config.GetRuntime()), "runtime", "backend libraries cannot be chosen; remove it")
 	c.refuse(len(c.config.GetModelRepositoryAgents().GetAgents()) > 0, "model_repository_agents",
 		"there are no repository agents; prepare the files beforehand and remove it")
 	c.warn(c.config.GetResponseCache().GetEnable(), "response_cache", "every request is computed")
@@ -104,8 +116,6 @@ func (c *checker) optimizationSupport(onnx bool) {
 	c.warn(o.GetExecutionAccelerators() != nil, "optimization.execution_accelerators", elsewhere)
 	c.warn(len(c.config.GetCcModelFilenames()) > 0, "cc_model_filenames", "default_model_filename is used on every device")
 	c.refuse(len(c.config.GetModelOperations().GetOpLibraryFilename()) > 0, "model_operations", elsewhere+"; remove it")
-	c.refuse(len(c.config.GetBatchInput()) > 0, "batch_input", elsewhere+"; a Python model gets each request with its own shape")
-	c.refuse(len(c.config.GetBatchOutput()) > 0, "batch_output", elsewhere+"; a Python model answers each request by itself")
 }
 
 // MissingBackend explains why no backend runs the model. The field is backend, platform or empty.
@@ -113,16 +123,22 @@ func (f *File) MissingBackend(field, name string, known []string) diagnostic.Pro
 	if placeholder.MatchString(name) {
 		return f.Problem(diagnostic.Invalid, field, unfilled, name)
 	}
-	advice := "run it from a model.py with backend: \"python\", or export it to ONNX"
+	advice := fmt.Sprintf("if it is written in Python, name the folder that holds %s/model.py with --backend-directory; "+
+		"if in C++, keep it on Triton or call its library from a Python model", name)
 	switch family, _, _ := strings.Cut(name, "_"); family {
 	case "tensorrt":
-		advice = "serve the ONNX file that the plan was built from, as model.onnx with backend: \"onnxruntime\""
-	case "pytorch":
-		advice = "export the model with torch.onnx.export, or load it in a model.py with backend: \"python\""
-	case "tensorflow":
-		advice = "convert the model with tf2onnx, or load it in a model.py with backend: \"python\""
-	case "fil":
-		advice = "convert the trees with onnxmltools or skl2onnx, or load them in a model.py with backend: \"python\""
+		advice = "a plan runs only on the GPU that it was built for, so put the ONNX file that it was built from beside it, " +
+			"as model.onnx, and that is served with this config"
+	case "tensorrtllm":
+		advice = "keep it on Triton, or run the original weights in a streaming Python model"
+	case "vllm":
+		advice = "it is written in Python, so install vllm and name the folder that holds Triton's vllm/model.py with --backend-directory"
+	case "openvino":
+		advice = "serve the ONNX, PyTorch or TensorFlow file that the model was converted from, or load it in a Python model"
+	case "dali":
+		advice = "do the pipeline's work in a Python model"
+	case "pytorch", "torch", "tensorflow", "fil":
+		advice = "a program that embeds the server gets this one from python.NewAll"
 	}
 	return f.Problem(diagnostic.Unsupported, field, "Nerite has no %q backend, only %s; %s", name, strings.Join(known, ", "), advice)
 }

@@ -110,7 +110,7 @@ func ReadConfig(path string, backends []backend.Backend) *Contents {
 func (c *Contents) judgeConfig(backends []backend.Backend) bool {
 	field, wanted := c.wantedBackend(backends)
 	if wanted != "" && c.chooseBackend(backends, field, wanted) {
-		c.Problems = append(c.Problems, c.File.Support(c.Backend.Info().Name)...)
+		c.Problems = append(c.Problems, c.File.SupportWith(c.Backend.Info().Name, backend.DetailsOf(c.Backend))...)
 	}
 	c.Problems = append(c.Problems, c.File.Placeholders()...)
 	if !c.File.Garbled {

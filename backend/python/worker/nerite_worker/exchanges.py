@@ -80,8 +80,10 @@ class Exchanges:
     ) -> bool:
         """Sends a response or the final flag. It returns False if the request has ended."""
         if not self.decoupled and not exchange.closed and (response is None) != exchange.answered:
+            fault = "complete final before sending a response"
             raise pb_utils.TritonModelException(
-                "a model that is not decoupled must send exactly one response for each request"
+                f"Non-decoupled model cannot send {'more than one response' if response else fault}"
+                ": it must send exactly one response for each request"
             )
         if not final and exchange.spent - exchange.granted > frames.RESPONSE_WINDOW:
             self._await_credit(exchange)

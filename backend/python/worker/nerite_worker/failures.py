@@ -6,7 +6,8 @@ import shlex
 import sys
 import traceback
 
-WORKER_FILES = os.path.dirname(os.path.dirname(__file__)), "<frozen importlib", *importlib.__path__
+WORKER_FOLDER = os.path.dirname(os.path.dirname(__file__))
+WORKER_FILES = WORKER_FOLDER, "<frozen importlib", *importlib.__path__
 PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -25,11 +26,19 @@ def summary(error: BaseException) -> str:
         return text
     if "." in error.name:  # The package is there, and lacks a part.
         return f"{text} in {sys.executable}"
+    return f"{text} in {sys.executable}. Install it with: {install_command(error.name)}"
+
+
+def package_of(module: str) -> str:
+    return PACKAGES.get(module, module.replace("_", "-"))
+
+
+def install_command(module: str) -> str:
     python = shlex.quote(sys.executable)
-    command = f"{python} -m pip install {PACKAGES.get(error.name, error.name.replace('_', '-'))}"
+    command = f"{python} -m pip install {package_of(module)}"
     if importlib.util.find_spec("pip") is None:
-        command = f"{python} -m ensurepip && {command}"
-    return f"{text} in {sys.executable}. Install it with: {command}"
+        return f"{python} -m ensurepip && {command}"
+    return command
 
 
 def report(error: BaseException) -> str:

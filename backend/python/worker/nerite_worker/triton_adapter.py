@@ -28,6 +28,7 @@ class Adapter(Worker):
         self.exchanges = Exchanges(self.calls)
         self.model_class: Any = None
         self.model: Any = None
+        self._instance_name = ""
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -51,7 +52,7 @@ class Adapter(Worker):
         else:
             super().handle_control(frame)
 
-    def on_load(self, _: str) -> None:
+    def on_load(self, argument: Any) -> None:
         # As in Triton, the version folder is a package, so that relative imports work.
         folder, file = os.path.split(self.model_file)
         sys.path += folder, os.path.dirname(folder)
@@ -65,6 +66,9 @@ class Adapter(Worker):
             found = importlib.util.find_spec(short_name.partition(".")[0])
             if found and found.origin == self.model_file:
                 sys.modules[short_name] = module
+        self.use_module(module)
+
+    def use_module(self, module: object) -> None:
         self.model_class = getattr(module, "TritonPythonModel", None)
         if self.model_class is None:
             raise AttributeError(f"{self.model_file} defines no class TritonPythonModel")
@@ -82,6 +86,7 @@ class Adapter(Worker):
     def on_initialize(self, argument: dict[str, Any]) -> bool:
         """Returns whether the model has an is_ready method."""
         self.exchanges.decoupled = argument["decoupled"]
+        self._instance_name = argument["args"]["model_instance_name"]
         self.model = self.model_class()
         if hasattr(self.model, "initialize"):
             self._result(self.model.initialize(argument["args"]))
@@ -154,7 +159,10 @@ class Adapter(Worker):
         if returned is None:
             return
         if self.exchanges.decoupled:
-            raise TypeError("execute of a decoupled model must return None")
+            raise TypeError(
+                f"Python model '{self._instance_name}' is using the decoupled mode and the execute "
+                "function must return None."
+            )
         if not isinstance(returned, list):
             raise TypeError(
                 f"execute must return a list of InferenceResponse, not {type(returned).__name__}"
@@ -178,8 +186,11 @@ class Adapter(Worker):
     def _failure(self, requests: list[Request], error: BaseException) -> list[Any]:
         self.link.exit_if_child(error)
         pb_utils.Logger.log_error(f"execute failed: {failures.report(error)}")
-        response = pb_utils.InferenceResponse(error=pb_utils.TritonError(failures.summary(error)))
-        return [response] * len(requests)
+        message = (
+            f"Failed to process the request(s) for model instance '{self._instance_name}', "
+            f"message: {failures.summary(error)}"
+        )
+        return [pb_utils.InferenceResponse(error=pb_utils.TritonError(message))] * len(requests)
 
     def _finish(self, batch: Batch, requests: list[Request], responses: list[Any] | None) -> None:
         """Sends what execute returned, and frees the instance, in one write."""

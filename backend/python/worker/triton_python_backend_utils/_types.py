@@ -83,13 +83,14 @@ def deserialize_bytes_tensor(encoded_tensor: Bytes) -> Array:
 
 def encode_parameters(parameters: Parameters) -> str:
     if not isinstance(parameters, Mapping):
-        raise TritonModelException(f"parameters must be a dict, not {type(parameters).__name__}")
+        raise TritonModelException(f"Expect parameters to be None or dict, got {type(parameters)}")
     for key, value in parameters.items():
         if not isinstance(key, str):
-            raise TritonModelException(f"the key of parameter {key!r} must be a str")
+            raise TritonModelException(f"Expect parameters keys to have type str, found type {type(key)}: {key!r}")
         if not isinstance(value, str | int | float):
             raise TritonModelException(
-                f"parameter {key!r} must be a bool, int, float or str, not {type(value).__name__}"
+                f"Expect parameters values to have type bool/int/str, found type {type(value)}: "
+                f"parameter {key!r} must be a bool, int, float or str"
             )
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
             raise TritonModelException(f"parameter {key!r} does not fit in 64 bits")
