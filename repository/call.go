@@ -31,6 +31,7 @@ type call struct {
 	err       error // The first.
 	responses int
 	previous  time.Time // Of the latest response.
+	tokens    tokenProgress
 }
 
 // Infer validates a request and queues it, as backend.Host describes. The model must be borrowed.
@@ -79,6 +80,7 @@ func (c *call) Send(response backend.Response) {
 			c.err = response.Err
 		}
 	}
+	c.recordTokens(response.Outputs)
 	if c.model.Traits.Decoupled {
 		c.recordResponse(&response)
 	}

@@ -74,5 +74,5 @@ func (m *Model) Metrics(labels prometheus.Labels, gauges Gauges) []prometheus.Me
 		metrics = append(metrics, m.firstResponse.metric("nv_inference_first_response_histogram_ms",
 			"Milliseconds to a decoupled model's first response.", labels))
 	}
-	return metrics
+	return append(metrics, m.tokens.metrics(labels)...)
 }

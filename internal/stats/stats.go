@@ -72,6 +72,7 @@ type Model struct {
 	queued        histogram
 	batchSize     histogram
 	firstResponse histogram
+	tokens        *tokens // Nil until the model has generated text.
 }
 
 type responseTotals struct{ success, fail, empty, cancel total }
