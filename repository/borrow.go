@@ -50,9 +50,24 @@ func (r *Repository) Acquire(ctx context.Context, name string, version string, s
 }
 
 func (r *Repository) acquire(ctx context.Context, name string, version string, sequence backend.Sequence, nested bool) (*Model, error) {
+	m, absent, err := r.borrow(name, version, sequence)
+	if !absent || !r.options.OnDemand || folder.CheckName(name) != nil {
+		return m, err
+	}
+	return r.demand(ctx, name, version, sequence, nested)
+}
+
+// demand loads a model and borrows it.
+func (r *Repository) demand(ctx context.Context, name string, version string, sequence backend.Sequence, nested bool) (*Model, error) {
+	var awaited *entry // It is not unloaded to make room until this caller has had its turn.
+	defer func() {
+		if e := awaited; e != nil {
+			r.change(func(*owner) { e.callers-- })
+		}
+	}()
 	for { // A model may be unloaded again before it is borrowed.
 		m, absent, err := r.borrow(name, version, sequence)
-		if !absent || !r.options.OnDemand || folder.CheckName(name) != nil {
+		if !absent {
 			return m, err
 		}
 		found, listErr := r.list(ctx)
@@ -63,6 +78,9 @@ func (r *Repository) acquire(ctx context.Context, name string, version string, s
 			return nil, err
 		}
 		err = r.await(ctx, name, func(o *owner, e *entry) *wish {
+			if awaited == nil {
+				awaited, e.callers = e, e.callers+1
+			}
 			if e.serves() {
 				return nil
 			}

@@ -76,6 +76,9 @@ func (o *owner) read(e *entry) {
 		return
 	}
 	o.run(e, func(ctx context.Context) result {
+		for _, m := range r.snapshot().models(false) {
+			m.measure() // They may have grown, and this load may need their room.
+		}
 		files, err := r.readFiles(ctx, w.found, name, w.override)
 		return result{files: files, err: err}
 	}, func(o *owner, made result) { o.acceptFiles(e, made) })
@@ -98,7 +101,10 @@ func (o *owner) acceptFiles(e *entry, made result) {
 	if e.failure != nil && !w.retry && len(steps) == 0 && f.fingerprint.Equal(e.tried) {
 		l.err = e.failure // So that requests do not try a broken model over and over.
 	}
-	e.tried, e.triedSteps = f.fingerprint, len(steps) > 0
+	if !f.fingerprint.Equal(e.measuredFiles) {
+		e.measured = 0
+	}
+	e.tried, e.triedSteps, l.size = f.fingerprint, len(steps) > 0, max(e.measured, f.fingerprint.Bytes(f.Versions...))
 	e.expect(f.Versions)
 	if l.err = cmp.Or(l.err, diagnostic.Refusal(f.Problems), o.checkEdges(e.name, steps...)); l.err != nil {
 		o.spawn(f.release)
@@ -143,7 +149,11 @@ func (o *owner) open(e *entry) {
 		defer files.release()
 		defer time.AfterFunc(slowLoad, func() { r.change(func(o *owner) { o.noteSlow(e, l) }) }).Stop()
 		return r.openVersions(ctx, by, files, numbers, replaced)
-	}, func(_ *owner, made result) { l.phase, l.models, l.err = opened, made.models, made.err })
+	}, func(o *owner, made result) {
+		if l.phase, l.models, l.err = opened, made.models, made.err; l.err == nil {
+			o.acceptSize(e)
+		}
+	})
 }
 
 func (o *owner) noteSlow(e *entry, l *load) {

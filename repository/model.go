@@ -57,6 +57,7 @@ type Model struct {
 	loader    atomic.Pointer[loader] // Nil once the model is served.
 	borrowers atomic.Int64
 	calls     callSet
+	memory    atomic.Int64  // In bytes, as of the latest measure.
 	lastUsed  atomic.Int64  // In Unix nanoseconds.
 	retired   atomic.Bool   // Only the requests of its open sequences may still borrow it.
 	released  chan struct{} // Tells the drain of a retired model that a borrower has left.
@@ -90,6 +91,7 @@ func (r *Repository) open(ctx context.Context, by *loader, files *files, version
 		}
 		m.stats = stats.New(buckets)
 	}
+	m.measure()
 	m.lastUsed.Store(time.Now().UnixNano())
 	m.loadTime = time.Since(start)
 	m.log.Info("loaded", zap.Duration("took", m.loadTime.Round(time.Millisecond)))

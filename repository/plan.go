@@ -25,6 +25,9 @@ const (
 	doCancel  verb = "cancel"  // Abandon a load that nobody wishes for any more.
 	doDrain   verb = "drain"   // Stop serving the model.
 	doRecheck verb = "recheck" // Check an ensemble against steps that were replaced.
+
+	doAwaitRoom verb = "await" // Keep looking whether a load fits in memory.
+	doEvict     verb = "evict" // Give up an idle model, for the sake of memory.
 )
 
 // slots bounds how many loads may be opening at once.
@@ -44,21 +47,28 @@ func plan(t *table, limit slots) (actions []action) {
 			free--
 		}
 		switch verb, err := t.next(e); {
-		case verb == doOpen && !e.wishes[0].nested:
+		case verb == doOpen:
 			queue = append(queue, e)
 		case verb != "":
 			actions = append(actions, action{verb, e, err})
 		}
 	}
 	slices.SortFunc(queue, func(a, b *entry) int { return cmp.Compare(a.load.generation, b.load.generation) })
-	for _, e := range queue[:min(max(free, 0), len(queue))] {
+	queue, forRoom := t.planRoom(queue)
+	actions = append(actions, forRoom...)
+	for _, e := range queue {
+		if !e.wishes[0].nested {
+			if free--; free < 0 {
+				continue
+			}
+		}
 		actions = append(actions, action{verb: doOpen, entry: e})
 	}
 	slices.SortFunc(actions, func(a, b action) int { return cmp.Compare(a.entry.name, b.entry.name) })
 	return actions
 }
 
-// next decides for one model, as if a slot were free.
+// next decides for one model, as if there were room and a free slot.
 func (t *table) next(e *entry) (verb, error) {
 	switch l := e.load; {
 	case l != nil && (len(e.wishes) == 0 || e.wishes[0].generation != l.generation):

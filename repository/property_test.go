@@ -50,6 +50,7 @@ func newHistory(t *rapid.T) *history {
 	}
 	if options.OnDemand {
 		options.IdleTime = 8 * time.Second
+		options.ModelMemory = rapid.SampledFrom([]int64{0, 250}).Draw(t, "memory")
 	}
 	configs := map[string]string{"steady": adds(7), "a": adds(1), "b": wraps("a"), "c": adds(1)}
 	return &history{fixture: newFixture(t, options, configs), t: t}
@@ -78,7 +79,7 @@ func (h *history) run() {
 		},
 		"edit": func(t *rapid.T) {
 			how := rapid.SampledFrom([]string{"", "sleep", "fail", "hang", "load " + name()}).Draw(t, "initialize")
-			h.write(name(), rapid.SampledFrom([]string{adds(1, "initialize", how), wraps(name()), "broken"}).Draw(t, "config"))
+			h.write(name(), rapid.SampledFrom([]string{adds(1, "initialize", how, "memory", "100"), wraps(name()), "broken"}).Draw(t, "config"))
 		},
 		"request": func(t *rapid.T) {
 			name, x := name(), rapid.SampledFrom([]int32{0, slowX}).Draw(t, "x")

@@ -44,6 +44,9 @@ type Options struct {
 	OnDemand bool
 	// IdleTime, if set, unloads a model that was loaded on demand after so long without a request.
 	IdleTime time.Duration
+	// ModelMemory, if set, bounds the bytes of all models. To make room, those that were loaded on
+	// demand and are idle are unloaded, the least recently used first.
+	ModelMemory int64
 	// PollInterval, if set, follows changes in the sources.
 	PollInterval time.Duration
 	// LoadTime, if set, fails a load that takes longer.

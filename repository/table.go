@@ -17,6 +17,8 @@ type table struct {
 	// clock numbers the wishes and the swaps, so that their order is known.
 	clock    uint64
 	stopping bool
+	// memoryLimit is Options.ModelMemory.
+	memoryLimit int64
 }
 
 func (t *table) tick() uint64 {
@@ -43,6 +45,8 @@ type wanted struct {
 	cause cause
 	// wishes are the loads to make, one at a time and in this order.
 	wishes []*wish
+	// callers counts the requests that wait for a load on demand, until they have borrowed the model.
+	callers int
 }
 
 // cause is why a model is served. A stronger one replaces a weaker.
@@ -89,6 +93,11 @@ type actual struct {
 	failure, misfit error
 	// These are readings of the table's clock.
 	swappedAt, checkedAt, failedAt uint64
+
+	usage usage
+	// measured is how many bytes the latest load came to take, and measuredFiles what it loaded.
+	measured      int64
+	measuredFiles folder.Fingerprint
 }
 
 // A load is the attempt to fulfil an entry's first wish.
@@ -104,6 +113,10 @@ type load struct {
 	err error
 
 	files *files
+	// size is how many bytes the new versions are expected to take.
+	size int64
+	// awaitsRoom is set once it has not fitted, and impatient once that has lasted too long.
+	awaitsRoom, impatient bool
 	// steps are the loads of an ensemble's steps.
 	steps []*wish
 	// waits names the models for whose loads this model's own code is waiting.
@@ -117,7 +130,7 @@ type phase int
 
 const (
 	reading phase = iota // The folder is being fetched and read.
-	waiting              // For the steps to load, and then for a slot.
+	waiting              // For the steps to load, and then for room and a slot.
 	opening              // The backend opens, initializes and warms up the new versions.
 	opened
 )

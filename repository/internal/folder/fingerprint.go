@@ -21,11 +21,12 @@ const clockTick = 20 * time.Millisecond
 type Fingerprint struct {
 	shared   [sha256.Size]byte // Covers all but the version folders.
 	versions map[int64][sha256.Size]byte
+	bytes    map[int64]int64 // Of each version folder.
 }
 
 // TakeFingerprint waits until a later write could not go unnoticed.
 func TakeFingerprint(dir string) Fingerprint {
-	result := Fingerprint{versions: map[int64][sha256.Size]byte{}}
+	result := Fingerprint{versions: map[int64][sha256.Size]byte{}, bytes: map[int64]int64{}}
 	w := walker{}
 	shared := sha256.New()
 	fmt.Fprintln(shared, dir)
@@ -35,10 +36,11 @@ func TakeFingerprint(dir string) Fingerprint {
 			w.add(shared, filepath.Join(dir, entry.Name()), nil)
 			continue
 		}
-		own := sha256.New()
+		own, before := sha256.New(), w.bytes
 		w.add(own, filepath.Join(dir, entry.Name()), nil)
 		version, _ := strconv.ParseInt(entry.Name(), 10, 64)
 		result.versions[version] = [sha256.Size]byte(own.Sum(nil))
+		result.bytes[version] = w.bytes - before
 	}
 	result.shared = [sha256.Size]byte(shared.Sum(nil))
 	if age := time.Since(w.newest); age >= 0 && age < clockTick {
@@ -63,7 +65,18 @@ func (f Fingerprint) Keeps(before Fingerprint, version int64) bool {
 	return f.versions != nil && f.shared == before.shared && f.versions[version] == before.versions[version]
 }
 
-type walker struct{ newest time.Time }
+// Bytes returns the size of the files in the folders of those versions.
+func (f Fingerprint) Bytes(versions ...int64) (sum int64) {
+	for _, version := range versions {
+		sum += f.bytes[version]
+	}
+	return sum
+}
+
+type walker struct {
+	newest time.Time
+	bytes  int64
+}
 
 func (w *walker) add(sum hash.Hash, path string, above []os.FileInfo) {
 	name := filepath.Base(path)
@@ -79,6 +92,7 @@ func (w *walker) add(sum hash.Hash, path string, above []os.FileInfo) {
 		var stat unix.Stat_t
 		_ = unix.Stat(path, &stat) // A file that has just gone gets another fingerprint next time.
 		fmt.Fprintln(sum, path, info.Size(), info.ModTime().UnixNano(), stat.Ino, stat.Ctim.Nano())
+		w.bytes += info.Size()
 		if changed := time.Unix(stat.Ctim.Unix()); changed.After(w.newest) {
 			w.newest = changed
 		}
