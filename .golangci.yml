@@ -19,5 +19,12 @@ linters:
         backend:
           files: ["**/backend/**", "!$test"]
           deny: [{pkg: github.com/nerite-server/nerite/batcher}]
+        leaves:
+          files: ["${base-path}/internal/**", "!$test"]
+          deny:
+            - pkg: github.com/nerite-server/nerite/server
+            - pkg: github.com/nerite-server/nerite/repository
+            - pkg: github.com/nerite-server/nerite/batcher
+            - pkg: github.com/nerite-server/nerite/backend
 formatters:
   enable: [gofmt]
