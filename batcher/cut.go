@@ -20,7 +20,7 @@ type policy struct {
 }
 
 func newPolicy(maxRows int32, preferred []int32, delayMicroseconds uint64) policy {
-	p := policy{maxRows: int(maxRows), enough: int(maxRows), delay: Microseconds(delayMicroseconds)}
+	p := policy{maxRows: int(maxRows), enough: int(maxRows), delay: microseconds(delayMicroseconds)}
 	if len(preferred) > 0 {
 		p.preferred = slices.Sorted(slices.Values(preferred))
 		p.enough = int(p.preferred[len(p.preferred)-1])
@@ -28,8 +28,8 @@ func newPolicy(maxRows int32, preferred []int32, delayMicroseconds uint64) polic
 	return p
 }
 
-// Microseconds saturates, because configs and clients write "never" as the largest number.
-func Microseconds(count uint64) time.Duration {
+// microseconds saturates, because configs write "never" as the largest number.
+func microseconds(count uint64) time.Duration {
 	return time.Duration(min(count, math.MaxInt64/2000)) * time.Microsecond
 }
 

@@ -55,7 +55,6 @@ func newTaughtRig(t *testing.T, pbtxt string, costs *cost.Model, options Options
 	if err := prototext.Unmarshal([]byte(pbtxt), options.Config); err != nil {
 		t.Fatal(err)
 	}
-	FillDefaults(options.Config)
 	r := &rig{Batcher: New(options), t: t, began: time.Now()}
 	if execute == nil {
 		execute = func(batch []*backend.Request) {

@@ -81,7 +81,7 @@ func (q *queue) add(job *Job, now time.Time) error {
 		return backend.Errorf(backend.Unavailable,
 			"Exceeds maximum queue size: model '%s' has max_queue_size %d", q.batcher.options.Config.GetName(), limit)
 	}
-	timeout := Microseconds(rules.GetDefaultTimeoutMicroseconds())
+	timeout := microseconds(rules.GetDefaultTimeoutMicroseconds())
 	if rules.GetAllowTimeoutOverride() && job.Timeout > 0 && (timeout == 0 || job.Timeout < timeout) {
 		timeout = job.Timeout
 	}

@@ -62,7 +62,7 @@ func newSequencer(options Options, layout *backend.Layout, reject func(*Job, err
 	s := &sequencer{
 		name: config.GetName(), settings: settings, layout: layout, reject: reject,
 		tensors:     newSequenceTensors(config, options.InitialState),
-		maxIdle:     Microseconds(settings.GetMaxSequenceIdleMicroseconds()),
+		maxIdle:     cmp.Or(microseconds(settings.GetMaxSequenceIdleMicroseconds()), time.Second),
 		limit:       options.Limits.Sequences,
 		perInstance: int(cmp.Or(settings.GetOldest().GetMaxCandidateSequences(), maxRows, 1)),
 		iterative:   settings.GetIterativeSequence(),

@@ -37,7 +37,7 @@ func (r *Repository) change(edit func(*owner)) bool {
 }
 
 func (r *Repository) own() {
-	o := &owner{table: table{entries: map[string]*entry{}}, repository: r}
+	o := &owner{table: table{entries: map[string]*entry{}, memoryLimit: r.options.ModelMemory}, repository: r}
 	for {
 		select {
 		case c := <-r.changes:
@@ -52,7 +52,12 @@ func (r *Repository) own() {
 
 // reconcile acts until the plan is empty, and publishes the outcome.
 func (o *owner) reconcile() {
-	for actions := plan(&o.table, o.repository.slots); len(actions) > 0; actions = plan(&o.table, o.repository.slots) {
+	for {
+		o.readUsage()
+		actions := plan(&o.table, o.repository.slots)
+		if len(actions) == 0 {
+			break
+		}
 		for _, a := range actions {
 			o.act(a)
 		}
@@ -86,6 +91,11 @@ func (o *owner) act(a action) {
 		o.serve(e, nil, nil)
 	case doRecheck:
 		o.ask(e, wish{recheck: true, nested: true})
+	case doAwaitRoom:
+		o.awaitRoom(e)
+	case doEvict:
+		o.repository.log.Info("making room within --max-model-memory", zap.String("model", e.name))
+		o.withdraw(e, false)
 	}
 }
 
@@ -150,6 +160,11 @@ func (o *owner) fail(e *entry, err error) {
 	}
 	switch {
 	case w.recheck && errors.Is(err, errUnloaded): // It is checked when the step is back.
+	case errors.Is(err, errNoRoom):
+		r.log.Warn("failed to load a model", zap.String("model", e.name), zap.Error(err))
+		o.endLoad(e)
+		o.endWish(e, loadError(backend.Unavailable, e.name, err))
+		return
 	case w.recheck:
 		e.checkedAt, e.misfit = max(e.checkedAt, e.load.openedAt), err
 		r.log.Error("an ensemble no longer fits its steps", zap.String("model", e.name), zap.Error(err))

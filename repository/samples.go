@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/repository/internal/config"
 )
@@ -23,7 +22,7 @@ func (m *Model) sample(name string, kind inference.DataType, dims []int64, folde
 	if m.Config.GetMaxBatchSize() > 0 {
 		dims = append([]int64{1}, dims...)
 	}
-	t := batcher.Zeros(name, backend.DataType(kind), dims)
+	t := backend.Zeros(name, backend.DataType(kind), dims)
 	if file == "" {
 		return t, nil
 	}

@@ -3,7 +3,6 @@ package config
 import (
 	"slices"
 
-	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -14,7 +13,7 @@ func FillDefaults(config *inference.ModelConfig) {
 			Latest: &inference.ModelVersionPolicy_Latest{NumVersions: 1},
 		}}
 	}
-	batcher.FillDefaults(config)
+	fillBatching(config)
 }
 
 // Versions returns those of the available versions, in rising order, that the policy serves.

@@ -2,12 +2,13 @@ package service
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/nerite-server/nerite/backend"
-	"github.com/nerite-server/nerite/batcher"
 	"github.com/nerite-server/nerite/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
@@ -107,7 +108,7 @@ func (c *Call) takeParameters() error {
 		case "timeout":
 			var microseconds uint64
 			microseconds, ok = unsigned(value)
-			c.Timeout = batcher.Microseconds(microseconds)
+			c.Timeout = time.Duration(min(microseconds, math.MaxInt64/2000)) * time.Microsecond // The largest number means never.
 			expected = "a whole number of microseconds"
 		default:
 			if strings.HasPrefix(key, "triton_") {
