@@ -16,21 +16,34 @@ type Buffer struct {
 }
 
 const (
-	smallestClass = 6  // Go aligns an allocation whose size is a power of two from 64 to 64.
-	largestClass  = 26 // Rounding up anything larger would waste too much.
+	smallestShift = 6  // Go aligns an allocation whose size is a power of two from 64 to 64.
+	pageShift     = 15 // Anything larger gets pages of its own, and so is aligned whatever its size.
+	largestShift  = 26 // Anything larger is not worth keeping.
 )
 
-var pools [largestClass + 1]sync.Pool
+var pools [(largestShift + 1) * 8]sync.Pool
+
+// sizeClass returns the pool for a size, and the size of its buffers. Large ones come in eight steps
+// for each doubling, so that a buffer takes little more memory than was reserved for it.
+func sizeClass(size int) (pool, rounded int) {
+	shift := max(bits.Len(uint(max(size, 1)-1)), smallestShift)
+	if shift <= pageShift {
+		return shift * 8, 1 << shift
+	}
+	step := 1 << (shift - 4)
+	steps := (size + step - 1) / step // From 9 to 16.
+	return shift*8 + steps - 9, steps * step
+}
 
 // NewBuffer returns size bytes of unspecified content from a pool, aligned to 64 bytes.
 func NewBuffer(size int) *Buffer {
-	class := max(bits.Len(uint(max(size, 1)-1)), smallestClass)
-	if class > largestClass {
+	if size > 1<<largestShift {
 		return WrapBuffer(make([]byte, size), nil)
 	}
+	class, rounded := sizeClass(size)
 	b, ok := pools[class].Get().(*Buffer)
 	if !ok {
-		b = &Buffer{data: make([]byte, 1<<class), pool: &pools[class]}
+		b = &Buffer{data: make([]byte, rounded), pool: &pools[class]}
 	}
 	b.data = b.data[:size]
 	b.holders.Store(1)

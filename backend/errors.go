@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/nerite-server/nerite/internal/budget"
 )
 
 // Code is the kind of an error, which decides its HTTP and gRPC status.
@@ -47,6 +49,10 @@ func CodeOf(err error) Code {
 		return Cancelled
 	case errors.Is(err, context.DeadlineExceeded):
 		return DeadlineExceeded
+	case errors.Is(err, budget.ErrFull):
+		return Unavailable
+	case errors.Is(err, budget.ErrTooLarge):
+		return TooLarge
 	}
 	return Internal
 }

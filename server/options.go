@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/memory"
 )
 
 // Options configures a Server. Every field but the first two has a useful zero value, and each
@@ -121,7 +122,10 @@ type TracingOptions struct {
 // Limits bounds what clients can make the server hold. A zero field takes its default.
 type Limits struct {
 	RequestBytes, DecompressedBytes int64
-	JSONDepth                       int
+	// RequestMemory bounds what all requests and their answers hold together. The default is a
+	// quarter of the cgroup's limit or, without one, of the machine's memory.
+	RequestMemory int64
+	JSONDepth     int
 	// Tensors counts the inputs of a request, and its outputs.
 	Tensors, TensorRank int
 	TensorElements      int64
@@ -140,7 +144,8 @@ type Limits struct {
 func (l Limits) WithDefaults() Limits {
 	return Limits{
 		RequestBytes: cmp.Or(l.RequestBytes, 512<<20), DecompressedBytes: cmp.Or(l.DecompressedBytes, l.RequestBytes, 512<<20),
-		JSONDepth: cmp.Or(l.JSONDepth, 100), Tensors: cmp.Or(l.Tensors, 1024),
+		RequestMemory: cmp.Or(l.RequestMemory, memory.ReadLimit().Bytes/4, 1<<30),
+		JSONDepth:     cmp.Or(l.JSONDepth, 100), Tensors: cmp.Or(l.Tensors, 1024),
 		TensorRank: cmp.Or(l.TensorRank, 32), TensorElements: cmp.Or(l.TensorElements, 1<<30),
 		QueuedRequestsPerModel: cmp.Or(l.QueuedRequestsPerModel, 16384), QueuedBytesPerModel: cmp.Or(l.QueuedBytesPerModel, 2<<30),
 		QueuedRequests: cmp.Or(l.QueuedRequests, 65536), QueuedBytes: cmp.Or(l.QueuedBytes, 4<<30),

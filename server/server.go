@@ -105,6 +105,7 @@ func (s *Server) build() error {
 	s.service = &service.Service{
 		Name: cmp.Or(o.Name, "nerite"), Version: version.Number, Repository: repo, Tracer: tracer, Log: log, LogControl: control,
 		StrictReadiness: !o.LenientReadiness, SharedMemory: o.Security.AllowSharedMemory, AccessLog: o.AccessLog,
+		Memory: service.NewMemory(limits.RequestMemory),
 		Limits: service.Limits{
 			RequestBytes: limits.RequestBytes, DecompressedBytes: limits.DecompressedBytes, Elements: limits.TensorElements,
 			JSONDepth: limits.JSONDepth, Rank: limits.TensorRank, Tensors: limits.Tensors, Streams: limits.Streams,

@@ -8,64 +8,100 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
+	"github.com/nerite-server/nerite/server/internal/service"
 )
 
-// trustedLength is how much is allocated on the word of a Content-Length.
-const trustedLength = 4 << 20
+const (
+	// firstPiece is the room that a body of unknown length starts with.
+	firstPiece = 4 << 10
+	// smallBody is a size whose unread rest net/http discards by itself.
+	smallBody = 128 << 10
+)
 
 func invalid(format string, args ...any) error {
 	return backend.Errorf(backend.InvalidArgument, format, args...)
 }
 
-// readBody returns the decompressed body, and the buffer that holds it. The byte at index aligned
-// lies on a 64-byte boundary.
+func encodingOf(r *http.Request) string {
+	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding != "identity" {
+		return encoding
+	}
+	return ""
+}
+
+// readBody admits the request to its memory budget. It returns the decompressed body, and the
+// buffer that holds it. The byte at index aligned lies on a 64-byte boundary.
 func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]byte, *backend.Buffer, error) {
-	limit, tooLarge := a.Limits.RequestBytes, func() error { return a.tooLarge(r) }
-	if r.ContentLength > limit {
-		return nil, nil, tooLarge()
+	if r.ContentLength > a.Limits.RequestBytes {
+		return nil, nil, a.tooLarge(r)
+	}
+	permit, encoding := budget.From(r.Context()), encodingOf(r)
+	overhead, size, limit := int64(service.CallOverhead), r.ContentLength, a.Limits.RequestBytes
+	if encoding != "" {
+		overhead, limit = overhead+service.InflaterOverhead, a.Limits.DecompressedBytes
+	}
+	if size < 0 || encoding != "" {
+		size = max(size, firstPiece)
+	}
+	if err := permit.Admit(overhead+size, service.CallOverhead); err != nil {
+		return nil, nil, err
 	}
 	var reader io.Reader = r.Body
 	if r.ContentLength < 0 {
-		reader = http.MaxBytesReader(w, r.Body, limit)
+		reader = http.MaxBytesReader(w, r.Body, a.Limits.RequestBytes)
 	}
-	if encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding != "" && encoding != "identity" {
+	if r.ContentLength < 0 || permit.Budget().WorthWatching(size) || encoding != "" {
+		// This fails only on a connection that is gone.
+		transfer := permit.Budget().Watch(func() { _ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0)) })
+		defer transfer.End()
+		reader = transfer.Reader(reader)
+	}
+	if encoding != "" {
 		inflated, err := decompress(reader, encoding)
 		if err != nil {
 			return nil, nil, a.bodyError(r, err)
 		}
 		defer inflated.Close()
-		reader, limit, tooLarge = inflated, a.Limits.DecompressedBytes, a.Limits.TooLargeInflated
+		reader = inflated
 	}
-
 	padding := -aligned & 63
-	buffer := backend.NewBuffer(padding + int(min(max(r.ContentLength, 512), trustedLength)) + 1)
-	for filled := padding; ; {
-		n, err := reader.Read(buffer.Bytes()[filled:])
-		switch filled += n; {
-		case int64(filled-padding) > limit:
-			buffer.Release()
-			return nil, nil, tooLarge()
-		case err == io.EOF:
-			return buffer.Bytes()[padding:filled], buffer, nil
-		case err != nil:
-			buffer.Release()
-			return nil, nil, a.bodyError(r, err)
-		case filled == len(buffer.Bytes()):
-			most := limit
-			if reader == r.Body {
-				most = r.ContentLength
-			}
-			larger := backend.NewBuffer(padding + int(min(4*int64(filled), most)) + 1)
-			copy(larger.Bytes(), buffer.Bytes())
-			buffer.Release()
-			buffer = larger
-		}
+	body, owner, err := service.ReadAll(permit, reader, padding, size, limit)
+	if errors.Is(err, service.ErrPastLimit) && encoding != "" {
+		return nil, nil, a.Limits.TooLargeInflated()
+	} else if err != nil {
+		return nil, nil, a.bodyError(r, err)
 	}
+	return body, owner, nil
+}
+
+// refuse answers with an error. A client that lacks only memory may still be sending, and many read
+// no answer before they have sent all, so the rest of its body is then read and thrown away.
+func (a *api) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if !budget.IsRefusal(err) {
+		writeError(w, r, err)
+		return
+	}
+	if errors.Is(err, budget.ErrFull) {
+		w.Header().Set("Retry-After", "1")
+	}
+	if r.ContentLength >= 0 && r.ContentLength <= smallBody {
+		writeError(w, r, err)
+		return
+	}
+	// Each of these fails only on a connection that is gone.
+	control := http.NewResponseController(w)
+	_ = control.EnableFullDuplex()
+	w.Header().Set("Connection", "close")
+	writeError(w, r, err)
+	_ = control.Flush()
+	_, _ = io.CopyN(io.Discard, r.Body, a.Limits.RequestBytes)
 }
 
 func decompress(body io.Reader, encoding string) (io.ReadCloser, error) {
@@ -95,8 +131,11 @@ func (a *api) tooLarge(r *http.Request) error {
 }
 
 func (a *api) bodyError(r *http.Request, err error) error {
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok || errors.Is(err, service.ErrPastLimit) {
 		return a.tooLarge(r)
+	}
+	if budget.IsRefusal(err) {
+		return err
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return a.Limits.TooSlow()

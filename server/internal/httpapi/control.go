@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/internal/tritonjson"
 	pb "github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/server/internal/service"
@@ -45,6 +46,9 @@ func (a *api) readJSON(w http.ResponseWriter, r *http.Request, value any) error 
 	defer owner.Release()
 	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); len(body) == 0 {
 		return nil
+	}
+	if err := budget.From(r.Context()).Reserve(service.DecodedSize(body)); err != nil {
+		return err
 	}
 	if err := json.Unmarshal(body, value); err != nil {
 		return invalid("failed to parse the request JSON buffer: %w", err)

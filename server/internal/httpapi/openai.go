@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/server/internal/openai"
 	"github.com/nerite-server/nerite/server/internal/service"
 )
@@ -37,6 +38,9 @@ type transport struct {
 
 func (t *transport) ReadBody() (body []byte, err error) {
 	body, t.body, err = t.api.readBody(t.w, t.r, 0)
+	if err == nil {
+		err = budget.From(t.r.Context()).Reserve(service.DecodedSize(body))
+	}
 	return body, err
 }
 

@@ -136,12 +136,22 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[strin
 		writeStatus(w, r, http.StatusMethodNotAllowed, fmt.Errorf("Method Not Allowed: this route takes %s", allowed)) //nolint:staticcheck // Triton's phrase.
 	default:
 		if err = a.Gate.Check(route.Area, r.Header.Get); err == nil {
-			err = route.Handle(w, r)
+			err = a.handle(w, r, route)
 		}
 	}
 	if err != nil {
-		writeError(w, r, err)
+		a.refuse(w, r, err)
 	}
+}
+
+// handle runs a route. A request that may have a body gets a permit, which travels in its context.
+func (a *api) handle(w http.ResponseWriter, r *http.Request, route Route) error {
+	if r.Method == http.MethodGet || r.Method == http.MethodHead {
+		return route.Handle(w, r)
+	}
+	permit := a.Memory.For(route.Area, r.ContentLength, encodingOf(r) != "").NewPermit(r.Context())
+	defer permit.Release()
+	return route.Handle(w, r.WithContext(permit))
 }
 
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
@@ -155,12 +165,13 @@ func writeError(w http.ResponseWriter, r *http.Request, err error) {
 func writeStatus(w http.ResponseWriter, r *http.Request, status int, err error) {
 	w.Header()["Content-Type"] = jsonType
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
+	body := v2json.AppendError(nil, err)
 	if isOpenAI(r) {
-		writeAll(w, openai.EncodeError(status, err), nil)
-	} else {
-		writeAll(w, v2json.AppendError(nil, err), nil)
+		body = openai.EncodeError(status, err)
 	}
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	writeAll(w, body, nil)
 }
 
 type recorder struct {

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/gpu"
 	"github.com/nerite-server/nerite/internal/logging"
 	"github.com/nerite-server/nerite/internal/tracing"
 	pb "github.com/nerite-server/nerite/proto/inference"
@@ -28,6 +29,7 @@ type Service struct {
 	Log             *zap.Logger
 	LogControl      *logging.Control
 	Limits          Limits
+	Memory          Memory
 	StrictReadiness bool
 	SharedMemory    bool
 	AccessLog       bool
@@ -38,9 +40,9 @@ type Service struct {
 	streams atomic.Int64
 }
 
-// ServerLive is true as long as the server answers.
+// ServerLive is true unless a fatal error has ruined a GPU for this process, which only a restart mends.
 func (s *Service) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {
-	return &pb.ServerLiveResponse{Live: true}, nil
+	return &pb.ServerLiveResponse{Live: gpu.Fault() == nil}, nil
 }
 
 // ServerReady is true between start-up and shutdown, and if strict only while every model is.

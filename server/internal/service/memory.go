@@ -1,0 +1,91 @@
+package service
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
+	"github.com/nerite-server/nerite/server/internal/auth"
+)
+
+// What a request holds besides its bytes.
+const (
+	// CallOverhead is for a goroutine and the records of the transport and the queue.
+	CallOverhead = 8 << 10
+	// InflaterOverhead is for the window and the tables of a decompressor.
+	InflaterOverhead = 64 << 10
+)
+
+const (
+	// controlMemory is the budget of the calls that are no inference.
+	controlMemory = 4 << 20
+	// smallLoad is the size up to which a call to load a model counts as one of those.
+	smallLoad = 64 << 10
+)
+
+// Memory has the budgets of a server. They are apart, so that a server full of inferences can still
+// be probed, and controlled.
+type Memory struct{ Requests, Control, Probes *budget.Budget }
+
+// NewMemory returns the budgets for a value of --max-request-memory.
+func NewMemory(limit int64) Memory {
+	return Memory{
+		Requests: budget.New("--max-request-memory", limit),
+		Control:  budget.New("the fixed limit of metadata and control calls", controlMemory),
+		Probes:   budget.New("the fixed limit of health calls", controlMemory),
+	}
+}
+
+// For returns the budget of a call whose body has the size, which is negative if it is unknown.
+// A load counts as a request if it may carry a model's files.
+func (m *Memory) For(area auth.Area, size int64, compressed bool) *budget.Budget {
+	switch {
+	case area == auth.Inference, area == auth.Repository && (size < 0 || size > smallLoad || compressed):
+		return m.Requests
+	case area == auth.Health:
+		return m.Probes
+	}
+	return m.Control
+}
+
+// DecodedSize is about the most that encoding/json makes of a text: its strings, as they are
+// unescaped and kept, a slot for each value, and a map for each object.
+func DecodedSize(text []byte) int64 {
+	count := func(mark string) int64 { return int64(bytes.Count(text, []byte(mark))) }
+	return 2*int64(len(text)) + 64*(count(",")+count("[")) + 384*count("{")
+}
+
+// ErrPastLimit is the error of ReadAll for a reader that has too much.
+var ErrPastLimit = errors.New("the body is past its limit")
+
+// ReadAll reads at most limit bytes into a buffer, behind so many bytes of padding. The permit
+// has room for size bytes already, and more is admitted as it is needed.
+func ReadAll(permit *budget.Permit, reader io.Reader, padding int, size, limit int64) ([]byte, *backend.Buffer, error) {
+	buffer := backend.NewBuffer(padding + int(size) + 1) // With the spare byte, the end shows without growing.
+	for filled := padding; ; {
+		n, err := reader.Read(buffer.Bytes()[filled:])
+		switch filled += n; {
+		case int64(filled-padding) > limit:
+			err = ErrPastLimit
+		case err == io.EOF:
+			return buffer.Bytes()[padding:filled], buffer, nil
+		case err == nil && filled == len(buffer.Bytes()):
+			// The old and the new buffer have to fit side by side.
+			larger := max(min(2*size, limit, permit.Budget().Limit()-permit.Held()), size+1)
+			if err = permit.Admit(larger, 0); err == nil {
+				old := buffer
+				buffer = backend.NewBuffer(padding + int(larger) + 1)
+				copy(buffer.Bytes(), old.Bytes())
+				old.Release()
+				permit.Return(size)
+				size = larger
+			}
+		}
+		if err != nil {
+			buffer.Release()
+			return nil, nil, err
+		}
+	}
+}
