@@ -74,6 +74,8 @@ type ModelOptions struct {
 	Load []string
 	// IdleTime, if set, unloads a model that was loaded on demand and is not used for so long.
 	IdleTime time.Duration
+	// MaxMemory, if set, bounds the bytes of all models. Idle ones that were loaded on demand make room.
+	MaxMemory int64
 	// PollInterval, if set, follows changes in the repositories.
 	PollInterval time.Duration
 	// LoadTime, if set, fails a load that takes longer.

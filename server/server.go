@@ -98,6 +98,7 @@ func (s *Server) build() error {
 		Explicit: models.Explicit, Startup: models.Load, OnDemand: models.OnDemand, IdleTime: models.IdleTime,
 		PollInterval: models.PollInterval, ConfigName: models.ConfigName, Strict: models.NoAutoComplete, Device: models.Device,
 		Parallel: models.Parallel, Retries: models.Retries, LoadTime: models.LoadTime, DrainTime: models.DrainTime,
+		ModelMemory:  models.MaxMemory,
 		Limits:       batcher.Limits{Requests: limits.QueuedRequestsPerModel, Bytes: limits.QueuedBytesPerModel, Sequences: limits.Sequences},
 		SharedLimits: &batcher.SharedLimits{MaxRequests: limits.QueuedRequests, MaxBytes: limits.QueuedBytes},
 		Admission:    o.DeadlineAdmission,

@@ -66,6 +66,7 @@ func (s *settings) declareModels(g group) {
 	g.bool(&s.watch, "watch", false, "reload a model as soon as its files are saved, and stay up if it is broken")
 	g.bool(&m.OnDemand, "load-on-demand", false, "load each model at its first request")
 	g.duration(&m.IdleTime, "unload-idle-secs", 0, time.Second, "unload a model that was loaded on demand after so long unused")
+	number(g, &m.MaxMemory, "max-model-memory", 0, 1, math.MaxInt64>>8, "bytes for all models; those loaded on demand are unloaded to make room (default no limit)")
 	g.inverse(&m.TolerateErrors, "exit-on-error", "exit if a model fails to load at the start")
 	g.inverse(&o.LenientReadiness, "strict-readiness", "be ready only while every model is")
 	g.text(&m.ConfigName, "model-config-name", "", "prefer configs/NAME.pbtxt to config.pbtxt")

@@ -46,6 +46,8 @@ func (s *settings) resolveModels(flags *pflag.FlagSet) error {
 		return errors.New("--load-model needs --model-control-mode=explicit or --load-on-demand; without them every model is loaded")
 	case m.IdleTime > 0 && !m.OnDemand:
 		return errors.New("--unload-idle-secs needs --load-on-demand, which brings a model back")
+	case m.MaxMemory > 0 && !m.OnDemand:
+		return errors.New("--max-model-memory needs --load-on-demand, which brings a model back")
 	case m.ConfigName != "" && filepath.Base(m.ConfigName) != m.ConfigName:
 		return fmt.Errorf("--model-config-name is %q; expected the NAME of configs/NAME.pbtxt", m.ConfigName)
 	case !s.http.allow && !s.grpc.allow:
