@@ -24,7 +24,7 @@ func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, li
 		case string(key) == "id":
 			c.ID = string(d.bytes("a string for 'id'"))
 		case string(key) == "parameters":
-			d.parameters(&c.Parameters, false)
+			d.parameters(&c.Parameters)
 		case string(key) == "inputs":
 			hasInputs = true
 			for ok := d.enter('[', "a list for 'inputs'"); ok; ok = d.more(']') {
@@ -58,13 +58,14 @@ type decoder struct {
 	isMLServer func() bool
 }
 
-// parameters reads those of the request or of a tensor. Triton refuses nested values only in the former.
-func (d *decoder) parameters(into *backend.Parameters, ofTensor bool) {
+// parameters reads those of the request or of a tensor. MLServer's clients nest them. A Triton model
+// expects scalars, and so gets such a value as text, except where text would pass for a sequence's id.
+func (d *decoder) parameters(into *backend.Parameters) {
 	for ok := d.enter('{', "an object for 'parameters'"); ok; ok = d.more('}') {
 		switch key := string(d.key()); {
 		case d.nests() && d.isMLServer():
 			set(into, key, backend.JSON(d.raw()))
-		case d.nests() && ofTensor:
+		case d.nests() && key != "sequence_id":
 			set(into, key, string(d.raw()))
 		default:
 			d.parameter("", key, into)
@@ -100,7 +101,7 @@ func (d *decoder) output() {
 		case string(key) == "name":
 			name = string(d.bytes("a string for an output's 'name'"))
 		case string(key) == "parameters":
-			d.parameters(&parameters, true)
+			d.parameters(&parameters)
 		default:
 			d.skip()
 		}
@@ -132,7 +133,7 @@ func (d *decoder) input() {
 		case string(key) == "shape":
 			t.Shape, seen["shape"] = d.shape(t.Name), true
 		case string(key) == "parameters":
-			d.parameters(&t.Parameters, true)
+			d.parameters(&t.Parameters)
 		case string(key) != "data":
 			d.skip()
 		case seen["name"] && seen["datatype"] && seen["shape"]:

@@ -66,7 +66,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		tensor("FP32", "[1]", "[1]") + "}":                 "expected the end of the text",
 		`{'inputs': []}`:                                   "a key in double quotes",
 		"\xff\xfe{\x00":                                    "must be UTF-8",
-		`{"inputs":[],"parameters":{"a":[1]}}`:             "parameter 'a' has invalid type",
+		`{"inputs":[],"parameters":{"sequence_id":[1]}}`:   "parameter 'sequence_id' has invalid type",
 		`{"inputs":[{"name":"x","shape":[1],"data":[1]}]}`: "'datatype' of input 'x': it is missing",
 		`{"inputs":[{"name":"x","datatype":"INT8","shape":[1],"data":[1],"datatype":"INT64"}]}`: `has "datatype" twice`,
 	} {
