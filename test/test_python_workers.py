@@ -1,5 +1,6 @@
 """Python workers as processes, their environments, and what they offer beyond Triton's."""
 
+import ast
 import os
 import pty
 import select
@@ -20,7 +21,7 @@ import harness
 from evaluation import code, evaluate, evaluator
 from harness import eventually
 from repository import DECOUPLED, config, instances, python_model
-from wire import int32, json_tensor, message, refused, values
+from wire import assert_error, int32, json_tensor, message, refused, values
 
 pytestmark = [pytest.mark.python, pytest.mark.beyond]
 
@@ -60,6 +61,7 @@ ITERATIVE = DECOUPLED + "sequence_batching { iterative_sequence: true }"
 MODELS = {
     "evaluator": evaluator() | {"1/sibling.py": "", "1/needy.py": "import not_installed"},
     "other": evaluator(),
+    "untidy": evaluator() | {"1/src/helpers.py": "", "lib/tools/__init__.py": ""},
     "pickled": evaluator() | {"1/model.py": evaluator()["1/model.py"] + PICKLED},
     "ragged": evaluator() | {"1/model.py": evaluator()["1/model.py"] + RAGGED},
     "stateful": evaluator("sequence_batching {}"),
@@ -147,6 +149,32 @@ def test_missing_import_names_the_interpreter_and_the_remedy(server):
     with refused("INTERNAL", mention=f"{python} -m pip install not-installed"):
         evaluate(server, "__import__('needy')")
     eventually(lambda: logged(server, "needy.py"))
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        ("helpers", "The model has 1/src/helpers.py"),
+        ("tools", "The model has lib/tools/__init__.py"),
+        ("winreg", "standard library"),
+    ],
+)
+def test_missing_import_that_is_no_package_gets_no_install_command(server, module, cause):
+    error = server.submit("untidy", code(f"__import__('{module}')")).exception().details()
+    assert cause in error
+    assert "pip install" not in error
+
+
+def test_nested_parameters_reach_a_triton_model_as_text(server):
+    sent = {"headers": {"a": "b"}, "stop": ["x", 1], "content_type": None}
+    reply = server.post_json("evaluator", code("json.loads(request.parameters())"), parameters=sent)
+    seen = {"headers": '{"a": "b"}', "stop": '["x", 1]'}
+    assert ast.literal_eval(reply.json()["outputs"][0]["data"][0]) == seen
+
+
+@pytest.mark.parametrize("key", ["sequence_id", "sequence_start", "priority", "timeout"])
+def test_parameter_that_the_server_reads_cannot_nest(server, key):
+    assert_error(server.post_json("evaluator", code("1"), parameters={key: [1]}), 400, key)
 
 
 def test_model_may_use_multiprocessing(server):

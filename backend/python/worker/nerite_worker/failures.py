@@ -1,5 +1,6 @@
 """Formats exceptions for the server. It does not import NumPy, which may be what is missing."""
 
+import glob
 import importlib.util
 import os
 import shlex
@@ -12,10 +13,14 @@ PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
     "cv2": "opencv-python-headless",
+    "distutils": "setuptools",
+    "pkg_resources": "setuptools",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
+# The folder that holds the model's config, once the adapter knows it.
+model_folder = ""
 
 
 def summary(error: BaseException) -> str:
@@ -26,7 +31,31 @@ def summary(error: BaseException) -> str:
         return text
     if "." in error.name:  # The package is there, and lacks a part.
         return f"{text} in {sys.executable}"
-    return f"{text} in {sys.executable}. Install it with: {install_command(error.name)}"
+    return f"{text} in {sys.executable}. {remedy(error.name)}"
+
+
+def remedy(module: str) -> str:
+    """Returns what to do about a missing module. Not every one is a package to install."""
+    if found := find_in_model(module):
+        return f"The model has {found}, but that is not in a folder on sys.path"
+    if module in PACKAGES:
+        return f"Install it with: {install_command(module)}"
+    if module in sys.stdlib_module_names:
+        return "It belongs to the standard library, and this build of Python lacks it"
+    return (
+        "If it is your own, put it beside model.py. "
+        f"If it is a package, install it with: {install_command(module)}"
+    )
+
+
+def find_in_model(module: str) -> str:
+    """Looks three folders deep, which reaches a version's subfolders and spares a large tree."""
+    for depth in range(1, 4) if model_folder else ():
+        for ending in ".py", "/__init__.py":
+            pattern = "*/" * depth + glob.escape(module) + ending
+            if found := glob.glob(pattern, root_dir=model_folder):
+                return min(found)
+    return ""
 
 
 def package_of(module: str) -> str:

@@ -56,6 +56,7 @@ class Adapter(Worker):
         # As in Triton, the version folder is a package, so that relative imports work.
         folder, file = os.path.split(self.model_file)
         sys.path += folder, os.path.dirname(folder)
+        failures.model_folder = os.path.dirname(folder)
         short_name = file.removesuffix(".py")
         name = f"{os.path.basename(folder)}.{short_name}"
         expose_to_pickle(lambda: sys.modules.get(name))
