@@ -1,13 +1,10 @@
 package hub
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/url"
 	"os"
@@ -19,10 +16,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/nerite-server/nerite/proto/inference"
 )
 
-const modelFile = "model.onnx"
+const (
+	modelFile     = "model.onnx"
+	tokenizerFile = "tokenizer.json"
+)
 
 // Progress is told how many of a file's bytes have arrived.
 type Progress func(file string, have, size int64)
@@ -35,7 +36,16 @@ type Request struct {
 	File string
 	// Name is the model's folder in the Repository. The default is the NAME of Model.
 	Repository, Name string
-	Progress         Progress
+	// Export asks for an export even if the hub has an ONNX file.
+	Export bool
+	// Python is the interpreter from which the export's environment is made. ExportPython, if it
+	// is set, has what an export needs already, and is used in place of that environment.
+	Python, ExportPython string
+	// Inspect returns the inputs and outputs of the ONNX file in a folder, as the server completes them.
+	Inspect func(versionDir string) (*inference.ModelConfig, error)
+	// Progress is told of downloads, and Say of every other step.
+	Progress Progress
+	Say      func(line string)
 }
 
 // A Result is where a model was put.
@@ -43,24 +53,25 @@ type Result struct {
 	Name, VersionDir, Commit string
 	// Unchanged is set if the highest version had these files already.
 	Unchanged bool
+	// Route and Body are an HTTP request that the model answers. They are empty if none is known.
+	Route, Body string
 }
 
-var (
-	modelID = regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`)
-	// companion matches what a client needs to prepare inputs and read outputs, and the model's terms.
-	companion = regexp.MustCompile(`^(README\.md|LICENSE(\.\w+)?|(\w+_)?config\.json|tokenizer\.(json|model)|vocab\.(txt|json)|merges\.txt|` +
-		`special_tokens_map\.json|added_tokens\.json|(spiece|sentencepiece\.bpe)\.model)$`)
-)
+var modelID = regexp.MustCompile(`^(\w[\w.-]*/)?\w[\w.-]*$`)
 
 // A pull gathers files in a hidden folder of the repository, so that a version appears whole.
 type pull struct {
 	*Client
 	Request
 	commit, stage string
+	// files are all that the hub lists.
+	files []file
 	// latest is the model's highest version so far, or zero.
 	latest int
 	// wanted has the files by their paths in the version folder.
 	wanted map[string]file
+	// made is the folder of an export's files, which join the wanted ones, or is empty.
+	made string
 }
 
 // Pull adds a version to the repository, and never changes one that is there.
@@ -78,11 +89,12 @@ func (c *Client) Pull(ctx context.Context, r Request) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot list %s: %w", r.Model, err)
 	}
-	graph, err := choose(files, r)
-	if err != nil {
-		return Result{}, err
+	p := &pull{Client: c, Request: r, commit: commit, files: files, stage: filepath.Join(r.Repository, ".pull-"+r.Name)}
+	if !p.exportable() { // A refusal here leaves nothing behind.
+		if _, err := p.graph(); err != nil {
+			return Result{}, err
+		}
 	}
-	p := &pull{Client: c, Request: r, commit: commit, stage: filepath.Join(r.Repository, ".pull-"+r.Name), wanted: map[string]file{modelFile: graph}}
 	lock, err := p.lock()
 	if err != nil {
 		return Result{}, err
@@ -93,37 +105,12 @@ func (c *Client) Pull(ctx context.Context, r Request) (Result, error) {
 		number, _ := strconv.Atoi(entry.Name())
 		p.latest = max(p.latest, number)
 	}
-	result, err := p.run(ctx, files)
-	if err == nil {
-		err = os.RemoveAll(p.stage)
+	result, err := p.run(ctx)
+	if err != nil {
+		return Result{}, err
 	}
-	return result, err
-}
-
-// choose returns the file that was asked for, or the usual one, or the only one.
-func choose(files []file, r Request) (file, error) {
-	byPath := map[string]file{}
-	for _, f := range files {
-		if strings.HasSuffix(f.path, ".onnx") {
-			byPath[f.path] = f
-		}
-	}
-	paths := slices.Sorted(maps.Keys(byPath))
-	candidates := []string{r.File, "onnx/" + r.File}
-	if r.File == "" {
-		if candidates = []string{modelFile, "onnx/" + modelFile}; len(paths) == 1 {
-			candidates = paths
-		}
-	}
-	for _, candidate := range candidates {
-		if f, ok := byPath[candidate]; ok {
-			return f, nil
-		}
-	}
-	if len(paths) == 0 {
-		return file{}, fmt.Errorf("%s has no ONNX file; look for an export of it on the hub, or make one with `optimum-cli export onnx`", r.Model)
-	}
-	return file{}, fmt.Errorf("%s has no %s; choose one of these with --file:\n%s", r.Model, cmp.Or(r.File, modelFile), strings.Join(paths, "\n"))
+	result.Route, result.Body = p.example(result.VersionDir)
+	return result, os.RemoveAll(p.stage)
 }
 
 func (p *pull) lock() (*os.File, error) {
@@ -145,60 +132,101 @@ func (p *pull) versionDir(version int) string {
 	return filepath.Join(p.Repository, p.Name, strconv.Itoa(version))
 }
 
-func (p *pull) run(ctx context.Context, files []file) (Result, error) {
-	graph, current := p.wanted[modelFile], p.versionDir(p.latest)
-	source := filepath.Join(current, modelFile)
+func (p *pull) run(ctx context.Context) (Result, error) {
+	kind, err := p.exportKind(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	var unchanged bool
+	if kind != nil {
+		unchanged, err = p.export(ctx, kind)
+	} else {
+		unchanged, err = p.download(ctx)
+	}
+	switch {
+	case err != nil:
+		return Result{}, err
+	case unchanged:
+		return Result{Name: p.Name, VersionDir: p.versionDir(p.latest), Commit: p.commit, Unchanged: true}, nil
+	}
+	return Result{Name: p.Name, VersionDir: p.versionDir(p.latest + 1), Commit: p.commit}, p.publish()
+}
+
+// graph returns the hub's ONNX file that is to be served.
+func (p *pull) graph() (file, error) {
+	if p.Export {
+		return file{}, fmt.Errorf("cannot export %s; expected no --file, and a model with a config.json and weights for transformers", p.Model)
+	}
+	return choose(p.files, p.Request)
+}
+
+// download gathers the hub's ONNX file and what belongs with it, unless the latest version has them.
+func (p *pull) download(ctx context.Context) (unchanged bool, err error) {
+	graph, err := p.graph()
+	if err != nil {
+		return false, err
+	}
+	p.wanted = companions(p.files, graph)
+	p.wanted[modelFile] = graph
+	source := filepath.Join(p.versionDir(p.latest), modelFile)
 	if !graph.matches(source) {
-		if err := p.obtain(ctx, modelFile); err != nil {
-			return Result{}, err
+		if err := p.obtain(ctx, map[string]file{modelFile: graph}); err != nil {
+			return false, err
 		}
 		source = filepath.Join(p.stage, graph.sum)
 	}
 	weights, err := externalWeights(source)
 	if err != nil {
-		return Result{}, err
-	}
-	for _, f := range files {
-		if companion.MatchString(f.path) {
-			p.wanted[f.path] = f
-		}
+		return false, err
 	}
 	for _, name := range weights {
-		at := slices.IndexFunc(files, func(f file) bool { return f.path == path.Join(path.Dir(graph.path), name) })
+		at := slices.IndexFunc(p.files, func(f file) bool { return f.path == path.Join(path.Dir(graph.path), name) })
 		if at < 0 || !filepath.IsLocal(name) {
-			return Result{}, fmt.Errorf("%s keeps weights in %q, which is not in its folder on the hub", graph.path, name)
+			return false, fmt.Errorf("%s keeps weights in %q, which is not in its folder on the hub", graph.path, name)
 		}
-		p.wanted[name] = files[at]
+		p.wanted[name] = p.files[at]
 	}
-	names := slices.Sorted(maps.Keys(p.wanted))
-	if !slices.ContainsFunc(names, func(name string) bool { return !p.wanted[name].matches(filepath.Join(current, name)) }) {
-		return Result{p.Name, current, p.commit, true}, nil
+	if p.latestHas(p.wanted) {
+		return true, nil
 	}
-	for _, name := range names {
-		if err := p.obtain(ctx, name); err != nil {
-			return Result{}, err
-		}
-	}
-	return Result{Name: p.Name, VersionDir: p.versionDir(p.latest + 1), Commit: p.commit}, p.publish()
+	return false, p.obtain(ctx, p.wanted)
 }
 
-// obtain puts a wanted file in the stage, under its checksum.
-func (p *pull) obtain(ctx context.Context, name string) error {
-	f := p.wanted[name]
-	if !checksum.MatchString(f.sum) {
-		return fmt.Errorf("the hub lists no checksum for %s; for a gated model, accept its terms and set HF_TOKEN", f.path)
+// latestHas reports whether the highest version has all of these files, by their paths in it.
+func (p *pull) latestHas(files map[string]file) bool {
+	for name, f := range files {
+		if !f.matches(filepath.Join(p.versionDir(p.latest), name)) {
+			return false
+		}
 	}
-	address := fmt.Sprintf("%s/%s/resolve/%s/%s", p.endpoint, p.Model, url.PathEscape(p.commit), (&url.URL{Path: f.path}).EscapedPath())
-	copies := []string{filepath.Join(p.versionDir(p.latest), name), filepath.Join(p.cacheOf(p.Model), "blobs", f.sum)}
-	return p.fetch(ctx, &download{file: f, address: address, progress: p.Progress}, filepath.Join(p.stage, f.sum), copies)
+	return true
+}
+
+// obtain puts files in the stage, under their checksums. Their keys are their paths in a version folder.
+func (p *pull) obtain(ctx context.Context, files map[string]file) error {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		f := files[name]
+		if !checksum.MatchString(f.sum) {
+			return fmt.Errorf("the hub lists no checksum for %s; for a gated model, accept its terms and set HF_TOKEN", f.path)
+		}
+		address := fmt.Sprintf("%s/%s/resolve/%s/%s", p.endpoint, p.Model, url.PathEscape(p.commit), (&url.URL{Path: f.path}).EscapedPath())
+		copies := []string{filepath.Join(p.versionDir(p.latest), name), filepath.Join(p.cacheOf(p.Model), "blobs", f.sum)}
+		if err := p.fetch(ctx, &download{file: f, address: address, progress: p.Progress}, filepath.Join(p.stage, f.sum), copies); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // publish moves the files into place in one step, as far as a server can see.
 func (p *pull) publish() error {
-	model := filepath.Join(p.stage, "model")
+	model, home := filepath.Join(p.stage, "model"), filepath.Join(p.Repository, p.Name)
 	version := filepath.Join(model, strconv.Itoa(p.latest+1))
+	err := errors.Join(os.RemoveAll(model), os.Mkdir(model, 0o777))
+	if p.made != "" {
+		err = cmp.Or(err, os.Rename(p.made, version))
+	}
 	moved := map[string]string{}
-	err := os.RemoveAll(model)
 	for name, f := range p.wanted {
 		target := filepath.Join(version, name)
 		if err = cmp.Or(err, os.MkdirAll(filepath.Dir(target), 0o777)); moved[f.sum] != "" {
@@ -210,35 +238,8 @@ func (p *pull) publish() error {
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(filepath.Join(p.Repository, p.Name)); err != nil {
-		return os.Rename(model, filepath.Join(p.Repository, p.Name))
+	if _, err := os.Stat(home); err != nil {
+		return os.Rename(model, home)
 	}
 	return os.Rename(version, p.versionDir(p.latest+1))
-}
-
-// externalWeights returns the files that an ONNX file refers to. Wherever a tensor is nested, it
-// names its file in an entry whose key is "location".
-func externalWeights(path string) (names []string, err error) {
-	content, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer content.Close()
-	const window, overlap = 1 << 20, 8 << 10
-	key, reader := []byte("\x0a\x08location\x12"), bufio.NewReaderSize(content, window)
-	for {
-		data, err := reader.Peek(window)
-		for _, rest := range bytes.Split(data, key)[1:] {
-			if name, n := protowire.ConsumeString(rest); n > 0 && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return names, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		_, _ = reader.Discard(window - overlap) // So much is buffered.
-	}
 }
