@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/connections"
 	"github.com/nerite-server/nerite/server/internal/grpcapi"
 	"github.com/nerite-server/nerite/server/internal/httpapi"
 	"github.com/nerite-server/nerite/server/internal/service"
@@ -23,6 +24,7 @@ import (
 // listen opens each port that has an address, and returns the functions that start serving them.
 func (s *Server) listen(ctx context.Context) (starts []func(), err error) {
 	o := &s.options
+	s.service.Connections = connections.NewTable(s.service.Memory.Peers())
 	for _, port := range []struct {
 		name     string
 		options  Listener
@@ -45,6 +47,7 @@ func (s *Server) listen(ctx context.Context) (starts []func(), err error) {
 		if err != nil {
 			return nil, explainListen(err, port.name, port.options.Address)
 		}
+		listener = s.service.Connections.Listen(listener.(*net.TCPListener))
 		*port.listener = listener
 		starts = append(starts, func() { port.start(s.endpoint(port.options, gate, listener), listener) })
 	}
@@ -98,6 +101,10 @@ func (s *Server) serveHTTP(handler http.Handler, listener net.Listener, secure *
 	server := &http.Server{
 		Handler: handler, TLSConfig: secure.Clone(), ErrorLog: errorLog, IdleTimeout: -1,
 		ReadHeaderTimeout: s.options.Limits.HeaderTime, ReadTimeout: s.options.Limits.BodyTime,
+		MaxHeaderBytes: s.service.Memory.HeaderBytes(), HTTP2: &http.HTTP2Config{MaxReceiveBufferPerConnection: int(min(s.service.Memory.Window(), 1<<20))},
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return connections.With(ctx, s.service.Connections.Find(c.RemoteAddr()))
+		},
 	}
 	s.run(func() error {
 		if secure != nil {

@@ -37,6 +37,7 @@ const patience = 5 * time.Second
 type Budget struct {
 	name           string
 	limit, ceiling int64
+	start          time.Time
 	used           atomic.Int64
 	// contended is set while anybody waits for memory to come back.
 	contended atomic.Bool
@@ -65,7 +66,7 @@ type overdraft struct {
 
 // New returns a Budget of limit bytes. Refusals call it by the name, such as that of its flag.
 func New(name string, limit int64) *Budget {
-	return &Budget{name: name, limit: limit, ceiling: limit + limit/4, transfers: map[*Transfer]struct{}{}}
+	return &Budget{name: name, start: time.Now(), limit: limit, ceiling: limit + limit/4, transfers: map[*Transfer]struct{}{}}
 }
 
 // Limit returns the size of the budget.

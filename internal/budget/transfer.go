@@ -22,10 +22,12 @@ const Piece = 128 << 10
 // budget has room, the client may take its time. When others are refused, one that has stalled is
 // cut off, or a few dead clients would shut everybody out. The methods do nothing on a nil Transfer.
 type Transfer struct {
-	budget *Budget
-	cut    func()
-	wasCut atomic.Bool
-	since  atomic.Pointer[time.Time] // Nil while it is not the client's turn.
+	budget  *Budget
+	cut     func()
+	wasCut  atomic.Bool
+	allowed time.Duration
+	// since is when the client's turn began, by Budget.now, or zero while it is not its turn.
+	since atomic.Int64
 }
 
 // WorthWatching reports whether a transfer of this size needs a Watch, which costs a lock. Small
@@ -34,8 +36,16 @@ func (b *Budget) WorthWatching(size int64) bool { return size >= Piece || b.used
 
 // Watch starts a Transfer, and End must follow. cut is called at most once, never after End has
 // returned, and must neither block nor call the Budget.
-func (b *Budget) Watch(cut func()) *Transfer {
-	t := &Transfer{budget: b, cut: cut}
+func (b *Budget) Watch(cut func()) *Transfer { return b.watch(cut, stallTime) }
+
+// WatchLonger is Watch for a cut that harms other calls too, and so comes three times as late.
+func (b *Budget) WatchLonger(cut func()) *Transfer { return b.watch(cut, 3*stallTime) }
+
+// now is never zero.
+func (b *Budget) now() int64 { return int64(time.Since(b.start)) + 1 }
+
+func (b *Budget) watch(cut func(), allowed time.Duration) *Transfer {
+	t := &Transfer{budget: b, cut: cut, allowed: allowed}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.transfers[t] = struct{}{}
@@ -45,14 +55,23 @@ func (b *Budget) Watch(cut func()) *Transfer {
 // Expect says that the server waits for the client's next piece from now on.
 func (t *Transfer) Expect() {
 	if t != nil {
-		t.since.Store(new(time.Now()))
+		t.since.Store(t.budget.now())
+	}
+}
+
+// Advance says that a piece has got through. Unlike Expect, it does not end a Pause.
+func (t *Transfer) Advance() {
+	if t != nil {
+		if since := t.since.Load(); since != 0 {
+			t.since.CompareAndSwap(since, t.budget.now())
+		}
 	}
 }
 
 // Pause says that the server does not wait for the client until the next Expect.
 func (t *Transfer) Pause() {
 	if t != nil {
-		t.since.Store(nil)
+		t.since.Store(0)
 	}
 }
 
@@ -67,7 +86,7 @@ func (t *Transfer) End() {
 
 // Stalled returns the refusal of a client that has stalled.
 func (b *Budget) Stalled() error {
-	return fmt.Errorf("%w: the client has stalled for %v, while others wait for the memory that it holds of %s=%d", ErrFull, stallTime, b.name, b.limit)
+	return fmt.Errorf("%w: the client has stalled, while others wait for the memory that it holds of %s=%d", ErrFull, b.name, b.limit)
 }
 
 // Reader returns a reader that expects each Piece in time. Its error is Stalled once it is cut off.
@@ -79,21 +98,26 @@ type pacedReader struct {
 	from     io.Reader
 	// These are of the current piece.
 	count  int
-	waited time.Duration
+	waited int64
 }
 
 func (r *pacedReader) Read(into []byte) (int, error) {
-	start := time.Now()
-	r.transfer.since.Store(new(start.Add(-r.waited)))
+	start := r.transfer.budget.now()
+	r.transfer.since.Store(start - r.waited)
 	n, err := r.from.Read(into)
 	r.transfer.Pause()
-	if r.count, r.waited = r.count+n, r.waited+time.Since(start); r.count >= Piece {
+	if r.count, r.waited = r.count+n, r.waited+r.transfer.budget.now()-start; r.count >= Piece {
 		r.count, r.waited = 0, 0
 	}
-	if err != nil && r.transfer.wasCut.Load() {
-		err = r.transfer.budget.Stalled()
+	return n, r.transfer.Explain(err)
+}
+
+// Explain replaces the error of a transfer that was cut off with Stalled.
+func (t *Transfer) Explain(err error) error {
+	if err != nil && t != nil && t.wasCut.Load() {
+		return t.budget.Stalled()
 	}
-	return n, err
+	return err
 }
 
 func (b *Budget) cutStalled() {
@@ -105,7 +129,7 @@ func (b *Budget) cutStalled() {
 	}
 	b.swept = now
 	for t := range b.transfers {
-		if since := t.since.Load(); since != nil && now.Sub(*since) >= stallTime {
+		if since := t.since.Load(); since != 0 && b.now()-since >= int64(t.allowed) {
 			delete(b.transfers, t)
 			b.cuts.Add(1)
 			t.wasCut.Store(true)

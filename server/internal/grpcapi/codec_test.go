@@ -123,7 +123,8 @@ func checkEncoding(t *testing.T, c *service.Call, response *backend.Response) {
 	var unary pb.ModelInferResponse
 	var streamed pb.ModelStreamInferResponse
 	for i, target := range []proto.Message{&unary, &streamed} {
-		message := mem.BufferSlice(encode(c, response, i == 1))
+		parts, _ := encode(c, response, i == 1)
+		message := mem.BufferSlice(parts)
 		if err := proto.Unmarshal(message.Materialize(), target); err != nil {
 			t.Fatal(err)
 		}
@@ -154,7 +155,8 @@ func TestLargeOutputsAreLentUntilTheTransportFreesThem(t *testing.T) {
 	response := &backend.Response{Outputs: []backend.Tensor{small, big, small, big}}
 	checkEncoding(t, &service.Call{Model: "m"}, response)
 
-	message := mem.BufferSlice(encode(&service.Call{}, response, false))
+	parts, _ := encode(&service.Call{}, response, false)
+	message := mem.BufferSlice(parts)
 	if !slices.ContainsFunc(message, func(b mem.Buffer) bool { return &b.ReadOnlyData()[0] == &data[0] }) {
 		t.Error("the output was copied")
 	}

@@ -1,6 +1,7 @@
 package grpcapi
 
 import (
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/nerite-server/nerite/backend"
@@ -10,6 +11,27 @@ import (
 
 func invalid(format string, args ...any) error {
 	return backend.Errorf(backend.InvalidArgument, format, args...)
+}
+
+// contentsSize returns what an InferTensorContents takes beyond its size on the wire, as a tensor
+// and on the way there. A number of one byte may become eight, and an empty string a slice.
+func (r *request) contentsSize(message []byte) (kept, scratch int) {
+	const fp32, fp64, text = 6, 7, 8
+	for f := (field{}); r.next(&message, &f); {
+		switch {
+		case f.tag == bytesField(text):
+			kept, scratch = kept+2, scratch+64+len(f.bytes)
+		case f.tag&7 != uint64(protowire.BytesType): // One number of a list that grows as it is read.
+			kept, scratch = kept+8, scratch+8
+		case f.tag != bytesField(fp32) && f.tag != bytesField(fp64):
+			count := 0
+			for _, b := range f.bytes {
+				count += int(^b >> 7) // The last byte of each number lacks the high bit.
+			}
+			kept += max(8*count-len(f.bytes), 0)
+		}
+	}
+	return kept, scratch
 }
 
 // fillInputs gives each input its raw or typed contents. One in shared memory has neither.

@@ -26,6 +26,9 @@ type request struct {
 
 	raw   []*backend.Buffer
 	typed map[int]*pb.InferTensorContents
+	// scratch is the part of the permit that is needed only while decoding.
+	scratch int64
+	refused bool
 }
 
 const rawInputContents = 7
@@ -50,7 +53,18 @@ func (r *request) decode(data mem.BufferSlice) {
 	for _, buffer := range r.raw {
 		buffer.Release()
 	}
-	r.raw = nil
+	r.Permit.Return(r.scratch)
+	r.raw, r.typed = nil, nil
+}
+
+// reserve reports whether the decoder may allocate so much. After one refusal it may not go on.
+func (r *request) reserve(size int) bool {
+	if !r.refused {
+		err := r.Reserve(size)
+		r.refused = err != nil
+		r.fail(err)
+	}
+	return !r.refused
 }
 
 // siftRaw takes the raw contents out of a message that came in pieces, and returns the rest.
@@ -137,6 +151,9 @@ func (r *request) text(data []byte) string {
 		r.fail(backend.Errorf(backend.InvalidArgument, "the text %.40q in the request is not UTF-8", data))
 		return ""
 	}
+	if !r.reserve(len(data)) {
+		return ""
+	}
 	return string(data)
 }
 
@@ -194,11 +211,16 @@ func (r *request) input(message []byte) {
 	var err error
 	t.Type, err = service.ParseDataType(t.Name, datatype)
 	r.fail(errors.Join(r.limits.CheckShape(t.Name, t.Shape), err))
+	r.reserve(service.ParameterOverhead)
 	r.Inputs = append(r.Inputs, t)
 }
 
 func (r *request) contents(message []byte) {
-	if r.typed == nil {
+	kept, scratch := r.contentsSize(message)
+	if !r.reserve(kept + scratch) {
+		return
+	}
+	if r.scratch += int64(scratch); r.typed == nil {
 		r.typed = map[int]*pb.InferTensorContents{}
 	}
 	index := len(r.Inputs)
@@ -221,7 +243,9 @@ func (r *request) output(message []byte) {
 			r.parameter(f.bytes, &parameters)
 		}
 	}
-	r.Want(name, parameters)
+	if r.reserve(service.ParameterOverhead) {
+		r.Want(name, parameters)
+	}
 }
 
 // parameter reads one entry of a map of InferParameter. One without a value is left out.
@@ -248,6 +272,9 @@ func (r *request) parameter(entry []byte, into *backend.Parameters) {
 				}
 			}
 		}
+	}
+	if !r.reserve(service.ParameterOverhead) {
+		return
 	}
 	if *into == nil {
 		*into = backend.Parameters{}

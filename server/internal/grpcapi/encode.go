@@ -3,9 +3,7 @@ package grpcapi
 import (
 	"fmt"
 	"math"
-	"runtime"
 	"slices"
-	"sync/atomic"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -81,8 +79,8 @@ func appendHead(b []byte, c *service.Call, response *backend.Response) []byte {
 }
 
 // encode returns a ModelInferResponse or, for a stream, a ModelStreamInferResponse. It takes its
-// own hold on the bytes that it does not copy.
-func encode(c *service.Call, response *backend.Response, stream bool) encoded {
+// own hold on the bytes that it does not copy. A large message comes with a loan, which counts it.
+func encode(c *service.Call, response *backend.Response, stream bool) (encoded, *loan) {
 	room, contents := 96+len(c.Model)+len(c.ID), 0
 	for i := range response.Outputs {
 		size := len(response.Outputs[i].Data)
@@ -102,47 +100,19 @@ func encode(c *service.Call, response *backend.Response, stream bool) encoded {
 	} else {
 		b = appendHead(b, c, response)
 	}
-	var message encoded
+	var parts [][]byte
+	var owners []*backend.Buffer
 	for i := range response.Outputs {
 		t := &response.Outputs[i]
 		b = protowire.AppendVarint(protowire.AppendTag(b, 6, protowire.BytesType), uint64(len(t.Data)))
 		if len(t.Data) < zeroCopyFrom {
 			b = append(b, t.Data...)
 		} else {
-			message, b = append(message, mem.SliceBuffer(b), retain(t)), b[len(b):]
+			parts, owners, b = append(parts, b, t.Data), append(owners, t.Buffer), b[len(b):]
 		}
 	}
-	if len(b) > 0 || len(message) == 0 {
-		message = append(message, mem.SliceBuffer(b))
+	if parts == nil && len(b) < zeroCopyFrom {
+		return encoded{mem.SliceBuffer(b)}, nil
 	}
-	return message
-}
-
-// A retained keeps a tensor's bytes alive while gRPC writes them. It implements mem.BufferPool,
-// because a call of Put is the only way in which gRPC says that it is done with them.
-type retained struct {
-	data    []byte
-	owner   *atomic.Pointer[backend.Buffer]
-	cleanup runtime.Cleanup
-}
-
-func retain(t *backend.Tensor) mem.Buffer {
-	if t.Buffer == nil {
-		return mem.SliceBuffer(t.Data)
-	}
-	t.Buffer.Retain()
-	r := &retained{data: t.Data, owner: new(atomic.Pointer[backend.Buffer])}
-	r.owner.Store(t.Buffer)
-	// gRPC drops some messages without freeing them, such as those of a connection that breaks.
-	r.cleanup = runtime.AddCleanup(r, releaseOnce, r.owner)
-	return mem.NewBuffer(&r.data, r)
-}
-
-func releaseOnce(owner *atomic.Pointer[backend.Buffer]) { owner.Swap(nil).Release() }
-
-func (r *retained) Get(size int) *[]byte { return new(make([]byte, size)) }
-
-func (r *retained) Put(*[]byte) {
-	r.cleanup.Stop()
-	releaseOnce(r.owner)
+	return lend(append(parts, b), owners, c.Permit)
 }

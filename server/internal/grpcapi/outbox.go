@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/mem"
+
+	"github.com/nerite-server/nerite/internal/budget"
 )
 
 // How far a stream may run ahead of its client.
@@ -16,7 +18,10 @@ const (
 // An outgoing is a message to send or, in its place, the error that ends the stream.
 type outgoing struct {
 	message encoded
-	fatal   error
+	loan    *loan
+	// charge is what the outbox counts in the budget, for a message without a loan.
+	charge int64
+	fatal  error
 }
 
 // A slot keeps the place of an ordinary model's answer.
@@ -29,6 +34,7 @@ type slot struct {
 // slots, and others as they come.
 type outbox struct {
 	changed chan struct{} // Tells the writer to look again.
+	budget  *budget.Budget
 
 	mu     sync.Mutex // Guards the fields below.
 	room   sync.Cond
@@ -40,8 +46,8 @@ type outbox struct {
 	closed bool
 }
 
-func newOutbox() *outbox {
-	o := &outbox{changed: make(chan struct{}, 1)}
+func newOutbox(memory *budget.Budget) *outbox {
+	o := &outbox{changed: make(chan struct{}, 1), budget: memory}
 	o.room.L = &o.mu
 	return o
 }
@@ -57,12 +63,15 @@ func (o *outbox) full() bool {
 	return !o.closed && (len(o.ready) >= maxReadyMessages || o.bytes >= maxReadyBytes)
 }
 
-// awaitRoom holds the reader back while the client is behind.
-func (o *outbox) awaitRoom() {
+// awaitRoom holds the reader back while the client is behind. Meanwhile the transport gathers up to
+// a window of further requests, which is counted.
+func (o *outbox) awaitRoom(window int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for o.full() || !o.closed && o.open >= maxOpenRequests {
+		o.budget.Add(window)
 		o.room.Wait()
+		o.budget.Add(-window)
 	}
 }
 
@@ -77,9 +86,15 @@ func (o *outbox) expect(ordered bool) (s *slot) {
 	return s
 }
 
+// drop frees a message that will not be sent.
+func (o *outbox) drop(p outgoing) {
+	mem.BufferSlice(p.message).Free()
+	o.budget.Add(-p.charge)
+}
+
 func (o *outbox) push(p outgoing) {
 	if o.closed {
-		mem.BufferSlice(p.message).Free()
+		o.drop(p)
 	} else if p.message != nil || p.fatal != nil {
 		o.ready = append(o.ready, p)
 		o.bytes += mem.BufferSlice(p.message).Len()

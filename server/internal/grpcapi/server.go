@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	pb "github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/server/internal/auth"
 	"github.com/nerite-server/nerite/server/internal/service"
@@ -66,7 +67,8 @@ func New(endpoint *service.Endpoint, compress bool, options ...grpc.ServerOption
 		grpc.MaxRecvMsgSize(int(min(endpoint.Limits.RequestBytes, endpoint.Limits.DecompressedBytes, math.MaxInt32))),
 		// Workers keep their grown stacks, and fixed windows save the pings that would size them.
 		grpc.NumStreamWorkers(uint32(64 * runtime.GOMAXPROCS(0))),
-		grpc.StaticStreamWindowSize(4 << 20), grpc.StaticConnWindowSize(16 << 20),
+		grpc.StaticStreamWindowSize(int32(endpoint.Memory.Window())), grpc.StaticConnWindowSize(16 << 20),
+		grpc.MaxHeaderListSize(uint32(endpoint.Memory.HeaderBytes())),
 		grpc.UnaryInterceptor(s.aroundUnary), grpc.StreamInterceptor(s.aroundStream),
 		grpc.InTapHandle(s.admit),
 	}, options...)...)
@@ -149,10 +151,16 @@ func (s *Server) aroundUnary(ctx context.Context, in any, info *grpc.UnaryServer
 
 func (s *Server) aroundStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	start := time.Now()
+	area := areaOf(info.FullMethod)
 	if w := wireOf(stream.Context()); w != nil {
-		stream = &limitedStream{stream, s, w, info.IsClientStream}
+		stream = &limitedStream{stream, s, w, area, info.IsClientStream}
 	}
-	return s.finish(stream.Context(), info.FullMethod, "", start, handler(server, stream))
+	conn, err := s.occupy(stream.Context(), area)
+	if err == nil {
+		defer conn.End()
+		err = handler(server, stream)
+	}
+	return s.finish(stream.Context(), info.FullMethod, "", start, err)
 }
 
 // bind prepares a decoded request.
@@ -181,6 +189,7 @@ func (s *Server) infer(_ any, ctx context.Context, decode func(any) error, _ grp
 		start = time.Now()
 	}
 	r := &request{limits: &s.endpoint.Limits}
+	r.Permit = budget.From(ctx)
 	defer r.Close()
 	var message encoded
 	err := decode(r)
@@ -190,7 +199,10 @@ func (s *Server) infer(_ any, ctx context.Context, decode func(any) error, _ grp
 	if err == nil {
 		s.chooseCompression(ctx)
 		err = r.Await(func(response *backend.Response) error {
-			message = encode(&r.Call, response, false)
+			var lent *loan
+			if message, lent = encode(&r.Call, response, false); lent != nil {
+				lent.watch(s.connectionOf(ctx), nil)
+			}
 			return nil
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/mem"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/server/internal/auth"
 )
 
@@ -24,6 +25,8 @@ type stream struct {
 	server *Server
 	ctx    context.Context
 	outbox *outbox
+	// sending ends the stream if its client stops reading while memory is short.
+	sending *budget.Transfer
 	// strict ends the stream at the first error, with its status.
 	strict bool
 }
@@ -36,30 +39,36 @@ func (s *Server) stream(_ any, transport grpc.ServerStream) error {
 	s.chooseCompression(transport.Context())
 	ctx, cancel := context.WithCancel(transport.Context())
 	defer cancel()
-	st := &stream{ServerStream: transport, server: s, ctx: ctx, outbox: newOutbox()}
+	st := &stream{ServerStream: transport, server: s, ctx: ctx, outbox: newOutbox(s.endpoint.Memory.Requests)}
 	st.strict = strings.EqualFold(headerOf(ctx)("triton_grpc_error"), "true")
 	defer st.outbox.close()
+	if w := wireOf(ctx); w != nil {
+		memory := s.endpoint.Memory.Requests
+		st.sending = memory.Watch(func() { go endCall(w, memory.Stalled()) })
+		defer st.sending.End()
+	}
 	go st.read() // Only this function's return can end its wait for a message.
 	return st.write()
 }
 
 func (st *stream) read() {
 	defer st.outbox.end()
-	gate := st.server.endpoint.Gate
+	gate, memory := st.server.endpoint.Gate, &st.server.endpoint.Memory
 	for st.ctx.Err() == nil {
-		st.outbox.awaitRoom()
+		st.outbox.awaitRoom(memory.Window())
 		a := &answer{stream: st, request: request{limits: &st.server.endpoint.Limits}}
+		a.Permit = memory.Requests.NewPermit(st.ctx)
 		err := st.RecvMsg(&a.request)
 		if err == nil && gate.Guards(auth.Inference) { // The token may have been withdrawn.
 			err = gate.Check(auth.Inference, headerOf(st.ctx))
 		}
 		if err != nil {
-			if a.Close(); !errors.Is(err, io.EOF) {
+			if a.close(); !errors.Is(err, io.EOF) {
 				st.outbox.fill(st.outbox.expect(true), outgoing{fatal: err})
 			}
 			return
 		}
-		err = st.server.bind(st.ctx, &a.request)
+		err = st.server.bind(a.Permit, &a.request)
 		a.slot = st.outbox.expect(a.Bound == nil || !a.Bound.Traits.Decoupled)
 		if err == nil {
 			err = a.Submit(a)
@@ -80,13 +89,9 @@ func (st *stream) write() error {
 		bytes = 0
 		for i, p := range messages {
 			bytes += mem.BufferSlice(p.message).Len()
-			err := p.fatal
-			if err == nil {
-				err = st.SendMsg(p.message)
-			}
-			if err != nil {
+			if err := st.send(p); err != nil {
 				for _, unsent := range messages[i+1:] {
-					mem.BufferSlice(unsent.message).Free()
+					st.outbox.drop(unsent)
 				}
 				return err
 			}
@@ -114,6 +119,20 @@ func (st *stream) write() error {
 	}
 }
 
+func (st *stream) send(p outgoing) error {
+	if p.fatal != nil {
+		return p.fatal
+	}
+	if p.loan != nil {
+		p.loan.watch(st.server.connectionOf(st.ctx), st.sending)
+	}
+	st.sending.Expect()
+	err := st.SendMsg(p.message)
+	st.sending.Pause()
+	st.outbox.budget.Add(-p.charge)
+	return st.sending.Explain(err)
+}
+
 // An answer passes the responses of one request to the outbox.
 type answer struct {
 	request
@@ -121,9 +140,14 @@ type answer struct {
 	slot   *slot
 }
 
+func (a *answer) close() {
+	a.Close()
+	a.Permit.Release()
+}
+
 func (a *answer) Send(response backend.Response) {
 	if response.Final {
-		defer a.Close()
+		defer a.close()
 	}
 	var p outgoing
 	if a.stream.ctx.Err() == nil {
@@ -131,7 +155,10 @@ func (a *answer) Send(response backend.Response) {
 		if response.Err != nil && a.stream.strict {
 			p.fatal = response.Err
 		} else if !response.Empty() || a.slot != nil || a.EmptyFinal {
-			p.message = encode(&a.Call, &response, true)
+			if p.message, p.loan = encode(&a.Call, &response, true); p.loan == nil {
+				p.charge = int64(mem.BufferSlice(p.message).Len())
+				a.stream.outbox.budget.Add(p.charge)
+			}
 		}
 	}
 	if a.slot != nil {

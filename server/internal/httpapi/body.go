@@ -47,6 +47,14 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 	if encoding != "" {
 		overhead, limit = overhead+service.InflaterOverhead, a.Limits.DecompressedBytes
 	}
+	control := permit.Budget() != a.Memory.Requests
+	if control && size > service.ControlBytes {
+		return nil, nil, service.ErrControlTooLarge
+	}
+	control = control && limit > service.ControlBytes
+	if control {
+		limit = service.ControlBytes
+	}
 	if size < 0 || encoding != "" {
 		size = max(size, firstPiece)
 	}
@@ -73,12 +81,15 @@ func (a *api) readBody(w http.ResponseWriter, r *http.Request, aligned int) ([]b
 	}
 	padding := -aligned & 63
 	body, owner, err := service.ReadAll(permit, reader, padding, size, limit)
-	if errors.Is(err, service.ErrPastLimit) && encoding != "" {
-		return nil, nil, a.Limits.TooLargeInflated()
-	} else if err != nil {
-		return nil, nil, a.bodyError(r, err)
+	switch past := errors.Is(err, service.ErrPastLimit); {
+	case past && control:
+		err = service.ErrControlTooLarge
+	case past && encoding != "":
+		err = a.Limits.TooLargeInflated()
+	case err != nil:
+		err = a.bodyError(r, err)
 	}
-	return body, owner, nil
+	return body, owner, err
 }
 
 // refuse answers with an error. A client that lacks only memory may still be sending, and many read

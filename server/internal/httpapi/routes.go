@@ -12,6 +12,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/server/internal/auth"
+	"github.com/nerite-server/nerite/server/internal/connections"
 	"github.com/nerite-server/nerite/server/internal/console"
 	"github.com/nerite-server/nerite/server/internal/openai"
 	"github.com/nerite-server/nerite/server/internal/service"
@@ -146,6 +147,14 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[strin
 
 // handle runs a route. A request that may have a body gets a permit, which travels in its context.
 func (a *api) handle(w http.ResponseWriter, r *http.Request, route Route) error {
+	if conn := connections.From(r.Context()); route.Area == auth.Health || route.Area == auth.Metrics {
+		conn.Touch()
+	} else if err := conn.Begin(); err != nil {
+		w.Header().Set("Connection", "close")
+		return err
+	} else {
+		defer conn.End()
+	}
 	if r.Method == http.MethodGet || r.Method == http.MethodHead {
 		return route.Handle(w, r)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
@@ -22,12 +23,15 @@ type Call struct {
 	BinaryOutput, EmptyFinal bool
 	// Bound is the model, once Bind has found it.
 	Bound *repository.Model
+	// Permit counts the call's memory. A front end sets it before it decodes, or else Bind takes that of the context.
+	Permit *budget.Permit
 
-	borrowed bool
-	windows  map[string]shm.Window
-	classes  map[string]uint64
-	waiting  atomic.Bool
-	answer   chan backend.Response
+	unreserved int // What Reserve has yet to put on the permit.
+	borrowed   bool
+	windows    map[string]shm.Window
+	classes    map[string]uint64
+	waiting    atomic.Bool
+	answer     chan backend.Response
 }
 
 // Want adds a requested output.
@@ -51,6 +55,9 @@ func (c *Call) SetParameter(key string, value any) {
 
 // Bind interprets the call's parameters and borrows its model.
 func (s *Service) Bind(ctx context.Context, c *Call, header func(string) string) (err error) {
+	if c.Permit == nil {
+		c.Permit = budget.From(ctx)
+	}
 	if c.Context = ctx; s.Tracer.Active() {
 		c.Context = s.Tracer.Begin(ctx, c.Model, header("traceparent"), header("tracestate"))
 	}
@@ -63,9 +70,12 @@ func (s *Service) Bind(ctx context.Context, c *Call, header func(string) string)
 	c.borrowed, c.Version = true, c.Bound.VersionName
 	for i := range c.Inputs {
 		if InSharedMemory(c.Inputs[i].Parameters) {
-			if err := s.readInput(&c.Inputs[i]); err != nil {
+			if err := s.readInput(c, &c.Inputs[i]); err != nil {
 				return err
 			}
+		}
+		if err := c.reserveStrings(&c.Inputs[i]); err != nil {
+			return err
 		}
 	}
 	for name, parameters := range c.OutputParameters {
@@ -172,7 +182,7 @@ func (c *Call) Finish(response backend.Response) backend.Response {
 	outputs := slices.Clone(response.Outputs)
 	for i, t := range outputs {
 		if count := c.classes[t.Name]; count > 0 && response.Err == nil {
-			outputs[i], response.Err = classify(&t, count, c.Bound.Traits.Batched, c.Bound.Labels(t.Name))
+			outputs[i], response.Err = classify(c.Permit, &t, count, c.Bound.Traits.Batched, c.Bound.Labels(t.Name))
 		}
 	}
 	if response.Err == nil {
@@ -189,6 +199,7 @@ type onlyResponse struct{ *Call }
 func (o onlyResponse) Send(response backend.Response) {
 	if o.waiting.Swap(false) {
 		backend.Retain(response.Outputs)
+		o.Permit.Charge(SizeOf(response.Outputs))
 		o.answer <- response
 	}
 }
@@ -214,6 +225,7 @@ func (c *Call) Await(use func(*backend.Response) error) error {
 		response = <-c.answer
 	}
 	defer backend.Release(response.Outputs)
+	defer c.Permit.Return(SizeOf(response.Outputs))
 	if response = c.Finish(response); response.Err != nil {
 		return response.Err
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 )
 
 const classificationParameter = "classification"
 
 // classify turns scores into the best count classes of each row, as "score:index[:label]".
-func classify(t *backend.Tensor, count uint64, batched bool, labels []string) (backend.Tensor, error) {
+func classify(permit *budget.Permit, t *backend.Tensor, count uint64, batched bool, labels []string) (backend.Tensor, error) {
 	var shape []int64
 	rows := 1
 	if batched && len(t.Shape) > 0 {
@@ -27,6 +28,12 @@ func classify(t *backend.Tensor, count uint64, batched bool, labels []string) (b
 	}
 	classes := len(t.Data) / t.Type.Size() / max(rows, 1)
 	best := int(min(count, uint64(classes)))
+	// The caller chooses the count, and a class as text is many times the size of its score.
+	scratch := int64(8*classes + 2*len(t.Data) + 2*stringOverhead*rows*best)
+	if err := permit.Reserve(scratch); err != nil {
+		return *t, err
+	}
+	defer permit.Return(scratch)
 	indices := make([]int, classes)
 	var items []string
 	for row := 0; row < rows && classes > 0; row++ {

@@ -30,7 +30,11 @@ func (e *Endpoint) ForwardHeaders(c *Call, headers map[string][]string) error {
 		if reservedHeader.MatchString(key) {
 			return invalid("Header '%s' is reserved for Triton usage and cannot be forwarded; it matches the pattern %q", key, e.Forward)
 		}
-		c.SetParameter(key, ValidText(strings.Join(values, ", ")))
+		value := ValidText(strings.Join(values, ", "))
+		if err := c.Reserve(ParameterOverhead + len(key) + len(value)); err != nil {
+			return err
+		}
+		c.SetParameter(key, value)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/budget"
@@ -20,9 +21,13 @@ const (
 
 const (
 	// controlMemory is the budget of the calls that are no inference.
-	controlMemory = 4 << 20
-	// smallLoad is the size up to which a call to load a model counts as one of those.
-	smallLoad = 64 << 10
+	controlMemory = 8 << 20
+	// ControlBytes bounds the body of one of those, before and after decompression.
+	ControlBytes = 64 << 10
+	// stringOverhead is what runtimes hold for each element of a BYTES tensor besides its bytes.
+	stringOverhead = 64
+	// ParameterOverhead is for an entry of a map, and for the map that may be made for it.
+	ParameterOverhead = 256
 )
 
 // Memory has the budgets of a server. They are apart, so that a server full of inferences can still
@@ -42,12 +47,53 @@ func NewMemory(limit int64) Memory {
 // A load counts as a request if it may carry a model's files.
 func (m *Memory) For(area auth.Area, size int64, compressed bool) *budget.Budget {
 	switch {
-	case area == auth.Inference, area == auth.Repository && (size < 0 || size > smallLoad || compressed):
+	case area == auth.Inference, area == auth.Repository && (size < 0 || size > ControlBytes || compressed):
 		return m.Requests
 	case area == auth.Health:
 		return m.Probes
 	}
 	return m.Control
+}
+
+// ErrControlTooLarge is the refusal of a body that is past ControlBytes.
+var ErrControlTooLarge = backend.Errorf(backend.TooLarge,
+	"the body of a health, metadata or control call may have at most %d bytes, and this one has more", ControlBytes)
+
+// Peers returns how many connections, and how many streams, the server has memory for. Each takes
+// some tens of kilobytes, which are not counted in a budget because idle ones would then fill it.
+func (m *Memory) Peers() int { return int(min(max(m.Requests.Limit()>>17, 256), math.MaxInt32)) }
+
+// HeaderBytes bounds the headers of a request, which are read before it can be admitted.
+func (m *Memory) HeaderBytes() int { return int(min(max(m.Requests.Limit()>>10, 64<<10), 1<<20)) }
+
+// Window is how much a gRPC client may send on a call before the server reads it.
+func (m *Memory) Window() int64 { return min(max(m.Requests.Limit()>>9, 64<<10), 4<<20) }
+
+// Reserve comes before a decoder allocates for the call. Small sizes are summed first, so that an
+// ordinary request, which CallOverhead covers, never touches the budget here.
+func (c *Call) Reserve(size int) error {
+	if c.unreserved += size; c.unreserved < 2<<10 {
+		return nil
+	}
+	size, c.unreserved = c.unreserved, 0
+	return c.Permit.Reserve(int64(size))
+}
+
+// reserveStrings counts a BYTES tensor at the size that it takes once its elements are apart.
+func (c *Call) reserveStrings(t *backend.Tensor) error {
+	if t.Type != backend.Bytes {
+		return nil
+	}
+	count, _ := backend.Elements(t.Shape)
+	return c.Reserve(stringOverhead * int(min(count, int64(len(t.Data)/4))))
+}
+
+// SizeOf returns the bytes of the tensors.
+func SizeOf(tensors []backend.Tensor) (size int64) {
+	for i := range tensors {
+		size += int64(len(tensors[i].Data))
+	}
+	return size
 }
 
 // DecodedSize is about the most that encoding/json makes of a text: its strings, as they are

@@ -16,6 +16,7 @@ import (
 	"github.com/nerite-server/nerite/internal/tracing"
 	pb "github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/repository"
+	"github.com/nerite-server/nerite/server/internal/connections"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
 
@@ -30,6 +31,7 @@ type Service struct {
 	LogControl      *logging.Control
 	Limits          Limits
 	Memory          Memory
+	Connections     *connections.Table
 	StrictReadiness bool
 	SharedMemory    bool
 	AccessLog       bool
@@ -167,11 +169,14 @@ func (s *Service) RepositoryModelUnload(_ context.Context, in *pb.RepositoryMode
 
 // OpenStream counts a stream against the limit. Unless it fails, CloseStream must follow.
 func (s *Service) OpenStream() error {
-	if s.streams.Add(1) > int64(s.Limits.Streams) {
-		s.CloseStream()
+	open := s.streams.Add(1)
+	if open <= int64(min(s.Limits.Streams, s.Memory.Peers())) {
+		return nil
+	}
+	if s.CloseStream(); open > int64(s.Limits.Streams) {
 		return backend.Errorf(backend.Unavailable, "too many open streams: this one is past --max-streams=%d", s.Limits.Streams)
 	}
-	return nil
+	return backend.Errorf(backend.Unavailable, "too many open streams: --max-request-memory=%d leaves room for %d", s.Memory.Requests.Limit(), s.Memory.Peers())
 }
 
 // CloseStream follows OpenStream.

@@ -78,7 +78,7 @@ func (s *Service) window(tensor string, parameters backend.Parameters) (shm.Wind
 }
 
 // readInput fills a tensor from its region.
-func (s *Service) readInput(t *backend.Tensor) error {
+func (s *Service) readInput(c *Call, t *backend.Tensor) error {
 	if len(t.Data) > 0 {
 		return invalid("input '%s' has both data and a shared memory region; expected one of them", t.Name)
 	}
@@ -90,6 +90,11 @@ func (s *Service) readInput(t *backend.Tensor) error {
 	if int64(window.Size) > s.Limits.DecompressedBytes {
 		return backend.Errorf(backend.TooLarge, "input '%s' has %d bytes in shared memory, which is past --max-decompressed-bytes=%d",
 			t.Name, window.Size, s.Limits.DecompressedBytes)
+	}
+	if c.Permit != nil {
+		if err := c.Permit.Admit(int64(window.Size), 0); err != nil {
+			return err
+		}
 	}
 	buffer, err := window.Read()
 	if err != nil {
