@@ -181,6 +181,8 @@ func (s *settings) declareLimits(g group) {
 	limit(g, &l.Tensors, "max-tensors", "inputs in a request, and outputs")
 	limit(g, &l.TensorRank, "max-tensor-rank", "dimensions of an input")
 	limit(g, &l.TensorElements, "max-tensor-elements", "elements of an input")
+	number(g, &l.RequestMemory, "max-request-memory", 0, 1<<20, math.MaxInt64>>8,
+		"bytes that all requests and their answers may hold; by default a quarter of the cgroup's limit, or else of the machine's memory")
 	limit(g, &l.QueuedRequestsPerModel, "max-queued-requests-per-model", "requests that wait for one model")
 	limit(g, &l.QueuedBytesPerModel, "max-queued-bytes-per-model", "their inputs' bytes")
 	limit(g, &l.QueuedRequests, "max-queued-requests", "requests that wait for all models")
