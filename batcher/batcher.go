@@ -240,13 +240,16 @@ func (b *Batcher) work(index int) {
 			b.gather(index)
 			continue
 		}
+		runs := b.awaitMemory(batch)
 		started := time.Now()
-		requests = b.execute(index, batch, requests[:0])
+		if runs {
+			requests = b.execute(index, batch, requests[:0])
+		}
 		now := time.Now()
 
 		b.mu.Lock()
 		// A batch that ended overdue may have been cut short, and must not make the model seem quick.
-		if took := now.Sub(started); b.recent.QuickerThan(took) || !overdue(batch, now) {
+		if took := now.Sub(started); runs && (b.recent.QuickerThan(took) || !overdue(batch, now)) {
 			b.recent.Observe(len(batch), took)
 		}
 		if b.sequences != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/batcher"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/internal/stats"
 	"github.com/nerite-server/nerite/internal/tracing"
 )
@@ -21,6 +22,7 @@ type call struct {
 	wanted []string
 	span   *tracing.Span
 	waiter *waiter
+	permit *budget.Permit
 	index  int // In the model's callSet.
 
 	// A drain may answer the caller before the model does. The lock keeps that answer from
@@ -36,7 +38,7 @@ type call struct {
 
 // Infer validates a request and queues it, as backend.Host describes. The model must be borrowed.
 func (m *Model) Infer(request *backend.Request) error {
-	c := &call{model: m, out: request.Sender}
+	c := &call{model: m, out: request.Sender, permit: budget.From(request.Context)}
 	job := &c.job
 	job.Request, job.Out = *request, c
 	job.ComputeStart, job.ComputeEnd = time.Time{}, time.Time{}
@@ -57,6 +59,7 @@ func (m *Model) Infer(request *backend.Request) error {
 	c.inputs, c.wanted = job.Inputs, job.Outputs
 	job.Context, c.span = tracing.Start(job.Context, m.Name, m.Version, job.ID)
 	m.borrowers.Add(1)
+	c.permit.Retain() // The inputs are held even after the caller has left.
 	backend.Retain(c.inputs)
 	m.calls.add(c)
 	if err := m.batcher.Enqueue(job); err != nil {
@@ -154,6 +157,7 @@ func (c *call) record() {
 
 func (c *call) release() {
 	backend.Release(c.inputs)
+	c.permit.Release()
 	c.model.calls.remove(c)
 	c.model.Release()
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -57,14 +58,39 @@ func (h *host) Infer(name string, version int64, request *backend.Request) (err 
 	}
 	defer m.Release()
 	// An ensemble's steps are waited for by whoever waits for the ensemble.
-	if !h.model.Traits.Ensemble {
-		var caller *host
-		if own.HoldsCaller && h.instance != noInstance {
-			caller = h
-		}
-		own.Context = context.WithValue(own.Context, callerKey{}, caller)
+	if h.model.Traits.Ensemble {
+		return m.Infer(&own)
 	}
-	return m.Infer(&own)
+	var caller *host
+	if own.HoldsCaller && h.instance != noInstance {
+		caller = h
+	}
+	own.Context = context.WithValue(own.Context, callerKey{}, caller)
+	return inferCounted(m, &own)
+}
+
+// inferCounted counts the inputs that a model has made for another, until that has answered. They are
+// never refused, since the request that they serve has been admitted.
+func inferCounted(m *Model, request *backend.Request) error {
+	permit, out := budget.From(request.Context), request.Sender
+	var size int64
+	for i := range request.Inputs {
+		size += int64(len(request.Inputs[i].Data))
+	}
+	permit.Retain()
+	defer permit.Release()
+	permit.Charge(size)
+	request.Sender = backend.SenderFunc(func(response backend.Response) {
+		if response.Final {
+			permit.Return(size)
+		}
+		out.Send(response)
+	})
+	err := m.Infer(request)
+	if err != nil {
+		permit.Return(size)
+	}
+	return err
 }
 
 // Config never waits, so it does not load a model on demand.

@@ -80,6 +80,7 @@ func (s *Server) build() error {
 		return fmt.Errorf("the device is %q; expected auto, cpu or cuda", models.Device)
 	}
 	log, control := logging.Adopt(cmp.Or(o.Log, zap.NewNop()))
+	logMemory(log, limits.RequestMemory)
 	sources, err := openSources(o.Repositories, models.CacheDir)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/nerite-server/nerite/backend"
 )
@@ -24,6 +25,7 @@ type call struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	responses chan *scope
+	underWay  sync.WaitGroup
 }
 
 func (c *call) submit(refusal error) {
@@ -94,7 +96,11 @@ func (c *call) stream(response *backend.Response) {
 			child.keep(c, response)
 			child.settle(c.step)
 		})
+		c.underWay.Add(1)
 		c.responses <- child
+		if !response.Final && r.permit.Overdrawn() { // The window counts responses, whatever their size.
+			c.underWay.Wait()
+		}
 	}
 	if response.Final {
 		close(c.responses)
@@ -124,8 +130,9 @@ func (c *call) relay() {
 		r.update(c.scope, func() {
 			c.scope.fail(child.err)
 			c.scope.children = slices.DeleteFunc(c.scope.children, func(other *scope) bool { return other == child })
-			child.release()
+			r.release(child)
 		})
+		c.underWay.Done()
 	}
 	r.update(c.scope, func() { c.scope.running-- })
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 )
 
 // A run is one request to the ensemble. It moves on in the goroutines of the models that answer
@@ -16,6 +17,7 @@ import (
 type run struct {
 	*instance
 	request *backend.Request
+	permit  *budget.Permit
 	needed  []bool
 	root    *scope
 	cancel  context.CancelFunc
@@ -40,6 +42,8 @@ type scope struct {
 	// carried is true once a response of a stream within this scope has had this scope's outputs.
 	carried bool
 	running int
+	// counted is the size of what steps have made here, which is on the request's permit.
+	counted int64
 	params  backend.Parameters
 	err     error
 	ended   bool
@@ -57,7 +61,7 @@ type value struct {
 }
 
 func newRun(i *instance, request *backend.Request) *run {
-	r := &run{instance: i, request: request}
+	r := &run{instance: i, request: request, permit: budget.From(request.Context)}
 	r.needed = i.needed(func(output string) bool { return slices.Contains(request.Outputs, output) })
 	for _, s := range i.steps {
 		if s.stateful && r.needed[s.index] && request.Sequence.ID != (backend.SequenceID{}) {
@@ -208,6 +212,9 @@ func (c *scope) keep(from *call, response *backend.Response) {
 		c.values[out.tensor.index].sequence = sequence
 		if at := slices.IndexFunc(response.Outputs, func(t backend.Tensor) bool { return t.Name == out.name }); at >= 0 {
 			c.set(out.tensor, &response.Outputs[at])
+			size := int64(len(response.Outputs[at].Data))
+			c.counted += size
+			r.permit.Charge(size)
 		}
 	}
 	if len(response.Parameters) > 0 && slices.ContainsFunc(r.outputs, func(out link) bool { return out.tensor.producer == s }) {
@@ -222,7 +229,8 @@ func (r *run) sequenceOr(set *backend.Sequence) backend.Sequence {
 	return *cmp.Or(set, &r.request.Sequence)
 }
 
-func (c *scope) release() {
+func (r *run) release(c *scope) {
+	r.permit.Return(c.counted)
 	for i := range c.values {
 		c.values[i].Buffer.Release()
 	}
@@ -237,7 +245,7 @@ func (r *run) finish() {
 	response.Final = true
 	send := func() {
 		r.request.Send(response)
-		r.root.release()
+		r.release(r.root)
 		r.cancel()
 	}
 	if r.decoupled && !response.Empty() {

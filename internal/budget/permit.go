@@ -9,7 +9,7 @@ import (
 // gives back all that was reserved. It is safe for concurrent use.
 //
 // A Permit is also the request's context, which is how it reaches ensemble steps and backends: see
-// From. Reserve, Charge, Return, Retain and Release do nothing on a nil Permit.
+// From. A nil Permit counts nothing and allows everything, but has no Admit, Held, Begin or Budget.
 type Permit struct {
 	context.Context
 	budget  *Budget
@@ -79,6 +79,21 @@ func (p *Permit) Reserve(size int64) error {
 	p.held.Add(size)
 	return nil
 }
+
+// Try reserves for a shortcut that the caller can do without, if the budget has room for it.
+func (p *Permit) Try(size int64) bool {
+	if p == nil {
+		return true
+	}
+	fits := p.budget.take(size, p.budget.limit)
+	if fits {
+		p.held.Add(size)
+	}
+	return fits
+}
+
+// Overdrawn is that of the budget.
+func (p *Permit) Overdrawn() bool { return p != nil && p.budget.Overdrawn() }
 
 // Charge counts memory that exists already, such as an answer, whatever the limit.
 func (p *Permit) Charge(size int64) {

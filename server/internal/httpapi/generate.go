@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/server/internal/service"
 	"github.com/nerite-server/nerite/server/internal/v2json"
 )
@@ -16,12 +17,21 @@ const eventsAhead = 64
 type event struct {
 	json []byte
 	err  error
+	// taken is nil, or is closed by the reader to let the model go on.
+	taken chan struct{}
+}
+
+// done follows the sending of an event.
+func (e *event) done(r *http.Request) {
+	if budget.From(r.Context()).Return(int64(len(e.json))); e.taken != nil {
+		close(e.taken)
+	}
 }
 
 // startGenerating submits the call. The channel is closed after the last event. The caller cancels
 // the context when it stops reading.
 func (a *api) startGenerating(ctx context.Context, w http.ResponseWriter, r *http.Request) (<-chan event, error) {
-	c := &service.Call{Model: r.PathValue("model"), Version: r.PathValue("version")}
+	c := &service.Call{Model: r.PathValue("model"), Version: r.PathValue("version"), Permit: budget.From(ctx)}
 	defer c.Close()
 	config, err := a.configOf(r)
 	if err != nil {
@@ -41,15 +51,30 @@ func (a *api) startGenerating(ctx context.Context, w http.ResponseWriter, r *htt
 	events := make(chan event, eventsAhead)
 	return events, c.Submit(backend.SenderFunc(func(response backend.Response) {
 		if !response.Empty() {
-			select {
-			case events <- event{v2json.AppendGenerate(nil, c, &response), response.Err}:
-			case <-ctx.Done():
-			}
+			pass(ctx, c, &response, events)
 		}
 		if response.Final {
 			close(events)
 		}
 	}))
+}
+
+// pass hands a response to the reader. The model runs ahead of it only with small events.
+func pass(ctx context.Context, c *service.Call, response *backend.Response, events chan<- event) {
+	e := event{json: v2json.AppendGenerate(nil, c, response), err: response.Err}
+	if c.Permit.Charge(int64(len(e.json))); len(e.json) > smallText && !response.Final {
+		e.taken = make(chan struct{})
+	}
+	select {
+	case events <- e:
+	case <-ctx.Done():
+	}
+	if e.taken != nil {
+		select {
+		case <-e.taken:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
@@ -74,7 +99,9 @@ func (a *api) generate(w http.ResponseWriter, r *http.Request) error {
 			case only != nil:
 				return invalid("generate expects model to produce exactly 1 response, and '%s' produced more; use generate_stream", r.PathValue("model"))
 			}
-			only = e.json
+			if only = e.json; e.taken != nil {
+				close(e.taken)
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -103,11 +130,11 @@ func (a *api) generateStream(w http.ResponseWriter, r *http.Request) error {
 				return nil
 			}
 			if e.err != nil {
-				e.json = v2json.AppendError(nil, e.err)
+				a.sendEvent(w, v2json.AppendError(nil, e.err))
+			} else {
+				a.sendEvent(w, e.json)
 			}
-			flush := a.limitWrite(w)
-			writeAll(w, []byte("data: "), [][]byte{e.json, []byte("\n\n")})
-			flush()
+			e.done(r)
 		case <-ctx.Done():
 			return nil
 		}

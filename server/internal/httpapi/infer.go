@@ -2,11 +2,13 @@ package httpapi
 
 import (
 	"cmp"
+	"io"
 	"net/http"
 	"strconv"
 	"sync"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/server/internal/service"
 	"github.com/nerite-server/nerite/server/internal/v2json"
@@ -15,10 +17,13 @@ import (
 // headerLength is the length of the JSON before the binary data, uncompressed.
 const headerLength = "Inference-Header-Content-Length"
 
+// smallText is a size of JSON that is made without a look at the budget.
+const smallText = 16 << 10
+
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 func (a *api) infer(w http.ResponseWriter, r *http.Request) error {
-	c := &service.Call{Model: r.PathValue("model"), Version: r.PathValue("version")}
+	c := &service.Call{Model: r.PathValue("model"), Version: r.PathValue("version"), Permit: budget.From(r.Context())}
 	defer c.Close()
 	if err := a.decodeInfer(w, r, c); err != nil {
 		return err
@@ -26,15 +31,43 @@ func (a *api) infer(w http.ResponseWriter, r *http.Request) error {
 	if err := a.bind(r, c); err != nil {
 		return err
 	}
-	return c.Await(func(response *backend.Response) error {
-		held := scratch.Get().(*[]byte)
-		defer scratch.Put(held)
-		head, tail, err := v2json.AppendInfer((*held)[:0], c, response)
+	return c.Await(func(response *backend.Response) error { return a.answer(w, r, c, response) })
+}
+
+// answer sends a response. Where the budget has no room for its whole JSON, that is sent as it is made.
+func (a *api) answer(w http.ResponseWriter, r *http.Request, c *service.Call, response *backend.Response) error {
+	held := scratch.Get().(*[]byte)
+	defer scratch.Put(held)
+	text, hasBinary := v2json.Measure(c, response)
+	if text <= smallText || c.Permit.Try(text) {
+		head, tail, err := v2json.AppendInfer((*held)[:0], c, response, nil)
 		if *held = head; err == nil {
+			c.Permit.Charge(int64(len(c.ID)))
 			a.reply(w, r, head, tail)
 		}
 		return err
-	})
+	}
+	headSize := 0
+	if hasBinary { // The size of the JSON has to be told before it.
+		rest, _, _ := v2json.AppendInfer((*held)[:0], c, response, func(piece []byte) { headSize += len(piece) }) // An error recurs below.
+		headSize += len(rest)
+	}
+	var out io.WriteCloser
+	spill := func(piece []byte) {
+		if out == nil {
+			describeBody(w, headSize, hasBinary)
+			out = a.openStreamed(w, r)
+		}
+		writeAll(out, piece, nil)
+	}
+	rest, tail, err := v2json.AppendInfer((*held)[:0], c, response, spill)
+	if err != nil {
+		return err
+	}
+	spill(rest)
+	writeAll(out, nil, tail)
+	out.Close()
+	return nil
 }
 
 func (a *api) bind(r *http.Request, c *service.Call) error {
@@ -75,6 +108,9 @@ func (a *api) decodeInfer(w http.ResponseWriter, r *http.Request, c *service.Cal
 		}
 		return v2json.IsMLServer(config)
 	})
+	if c.FromJSON { // No input shares the body.
+		c.Permit.Return(int64(len(body)))
+	}
 	return cmp.Or(absent, err)
 }
 
@@ -96,6 +132,9 @@ func (a *api) decodeRaw(r *http.Request, c *service.Call, body []byte, owner *ba
 	t := backend.Tensor{Name: input.GetName(), Type: backend.DataType(input.GetDataType()), Data: body, Buffer: owner}
 	count := 1
 	if t.Type == backend.Bytes {
+		if err := c.Reserve(len(body)); err != nil {
+			return err
+		}
 		t = backend.NewStrings(t.Name, nil, [][]byte{body})
 	} else {
 		count = len(body) / t.Type.Size()

@@ -57,7 +57,4 @@ func (t *transport) BeginEvents() {
 	t.api.limitWrite(t.w)()
 }
 
-func (t *transport) Event(data []byte) {
-	defer t.api.limitWrite(t.w)()
-	writeAll(t.w, []byte("data: "), [][]byte{data, []byte("\n\n")})
-}
+func (t *transport) Event(data []byte) { t.api.sendEvent(t.w, data) }

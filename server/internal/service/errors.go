@@ -40,14 +40,19 @@ func Status(err error) (int, codes.Code) {
 // of a long one is left out, since a traceback ends with its point.
 func Message(err error) string {
 	const limit = 2400 // Escaping can triple it, and clients take 8 KiB.
-	text := err.Error()
-	if len(text) > limit {
-		text = text[:limit/2] + " […] " + text[len(text)-limit/2:]
-	}
+	text := Shorten(err.Error(), limit)
 	if text == "" {
 		return "the model failed without a message"
 	}
 	return ValidText(text)
+}
+
+// Shorten leaves out the middle of a text that is past the limit.
+func Shorten(text string, limit int) string {
+	if len(text) > limit {
+		return text[:limit/2] + " […] " + text[len(text)-limit/2:]
+	}
+	return text
 }
 
 // ValidText makes a model's text fit for a protobuf string.

@@ -24,7 +24,7 @@ type filler struct {
 // It stores at most limit of them, and allocates for no more than the text can hold.
 func (s *scanner) data(t *backend.Tensor, limit int64, objects bool) int64 {
 	f := filler{scanner: s, tensor: t, size: t.Type.Size(), limit: min(limit, int64(len(s.text)-s.at+1)/2), objects: objects}
-	if f.size > 0 {
+	if f.size > 0 && s.reserve(int(f.limit)*f.size) {
 		t.Buffer = backend.NewBuffer(int(f.limit) * f.size)
 		t.Data = t.Buffer.Bytes()[:0]
 	}
@@ -94,7 +94,9 @@ func (f *filler) element() {
 }
 
 func (f *filler) store(item []byte) {
-	f.tensor.Data = append(binary.LittleEndian.AppendUint32(f.tensor.Data, uint32(len(item))), item...)
+	if f.reserve(4) { // The item's bytes were reserved as it was read.
+		f.tensor.Data = append(binary.LittleEndian.AppendUint32(f.tensor.Data, uint32(len(item))), item...)
+	}
 }
 
 // refuse fails at the element that begins at start. If that is a number, it is n.

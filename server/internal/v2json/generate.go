@@ -12,7 +12,7 @@ import (
 // tensor, also inside "parameters", and any other a request parameter.
 func DecodeGenerate(c *service.Call, body []byte, config *inference.ModelConfig, limits *service.Limits) error {
 	s := newScanner(body, limits)
-	c.FromJSON = true
+	c.FromJSON, s.memory = true, c
 	s.generateFields(c, config, true)
 	s.end()
 	return s.err

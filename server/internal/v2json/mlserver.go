@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -29,7 +30,7 @@ func (d *decoder) fill(s *scanner, t *backend.Tensor, datatype []byte) {
 	s.irregular = slices.ContainsFunc(t.Shape, func(dim int64) bool { return dim < 0 })
 	before := *s
 	s.fill(t)
-	if !s.irregular || backend.CodeOf(s.err) == backend.TooLarge || !d.isMLServer() {
+	if !s.irregular || backend.CodeOf(s.err) == backend.TooLarge || budget.IsRefusal(s.err) || !d.isMLServer() {
 		return
 	}
 	*s = before

@@ -16,7 +16,7 @@ const (
 // to owner. An ordinary request costs no look at its model: isMLServer is asked only where that matters.
 func DecodeInfer(c *service.Call, header, tail []byte, owner *backend.Buffer, limits *service.Limits, isMLServer func() bool) error {
 	d := decoder{scanner: newScanner(header, limits), call: c, tail: tail, owner: owner, isMLServer: isMLServer}
-	c.FromJSON = true
+	c.FromJSON, d.memory = true, c
 	hasInputs := false
 	for ok := d.enter('{', "an object with 'inputs'"); ok; ok = d.more('}') {
 		switch key := d.key(); {
@@ -64,9 +64,9 @@ func (d *decoder) parameters(into *backend.Parameters) {
 	for ok := d.enter('{', "an object for 'parameters'"); ok; ok = d.more('}') {
 		switch key := string(d.key()); {
 		case d.nests() && d.isMLServer():
-			set(into, key, backend.JSON(d.raw()))
+			d.set(into, key, backend.JSON(d.raw()))
 		case d.nests() && key != "sequence_id":
-			set(into, key, string(d.raw()))
+			d.set(into, key, string(d.raw()))
 		default:
 			d.parameter("", key, into)
 		}
@@ -79,13 +79,16 @@ func (s *scanner) parameter(prefix, key string, into *backend.Parameters) {
 		return
 	}
 	if value := s.scalar(); value != nil {
-		set(into, key, value)
+		s.set(into, key, value)
 	} else {
 		s.failf("%sparameter '%s' has invalid type. It begins %s; expected a string, a number, true or false", prefix, key, s.found())
 	}
 }
 
-func set(into *backend.Parameters, key string, value any) {
+func (s *scanner) set(into *backend.Parameters, key string, value any) {
+	if !s.reserve(service.ParameterOverhead) {
+		return
+	}
 	if *into == nil {
 		*into = backend.Parameters{}
 	}
@@ -109,10 +112,12 @@ func (d *decoder) output() {
 	if value, ok := parameters[binaryParameter]; ok && value != true && value != false {
 		d.failf("%s of output '%s' is %#v; expected true or false", binaryParameter, name, value)
 	}
+	d.reserve(service.ParameterOverhead)
 	d.call.Want(name, parameters)
 }
 
 func (d *decoder) input() {
+	d.reserve(service.ParameterOverhead)
 	// The call holds the tensor from the start, so that it is released whatever goes wrong.
 	d.call.Inputs = append(d.call.Inputs, backend.Tensor{})
 	t := &d.call.Inputs[len(d.call.Inputs)-1]

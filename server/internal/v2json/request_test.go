@@ -105,7 +105,7 @@ func TestParametersKeepTheirTypesBothWays(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, _, err := AppendInfer(nil, c, &backend.Response{Parameters: c.Parameters})
+	text, _, err := AppendInfer(nil, c, &backend.Response{Parameters: c.Parameters}, nil)
 	if err != nil || !strings.Contains(string(text), parameters) {
 		t.Errorf("got %s, %v; want it to hold %s", text, err, parameters)
 	}
@@ -113,7 +113,7 @@ func TestParametersKeepTheirTypesBothWays(t *testing.T) {
 
 func TestBytesThatAreNotTextAreRefusedInJSON(t *testing.T) {
 	response := &backend.Response{Outputs: []backend.Tensor{backend.NewStrings("y", []int64{1}, []string{"\xff"})}}
-	if _, _, err := AppendInfer(nil, &service.Call{}, response); err == nil || !strings.Contains(err.Error(), "binary_data") {
+	if _, _, err := AppendInfer(nil, &service.Call{}, response, nil); err == nil || !strings.Contains(err.Error(), "binary_data") {
 		t.Errorf("got %v, want advice to ask for binary data", err)
 	}
 }

@@ -1,7 +1,9 @@
 package v2json
 
 import (
+	"encoding/binary"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -15,7 +17,16 @@ import (
 const binaryParameter = "binary_data"
 
 // AppendInfer appends the JSON of an inference response, and returns the binary outputs that are to follow it.
-func AppendInfer(b []byte, c *service.Call, response *backend.Response) (_ []byte, tail [][]byte, err error) {
+// Unless spill is nil, it gets the start of the text piece by piece, and only the rest is returned. It
+// gets nothing if there is an error.
+func AppendInfer(b []byte, c *service.Call, response *backend.Response, spill func([]byte)) (_ []byte, tail [][]byte, err error) {
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; !isBinary(c, t) {
+			if err := checkText(t); err != nil {
+				return b, nil, err
+			}
+		}
+	}
 	b = appendIdentity(b, c)
 	if len(response.Parameters) > 0 {
 		b = append(appendParameters(append(b, `,"parameters":{`...), response.Parameters), '}')
@@ -26,8 +37,7 @@ func AppendInfer(b []byte, c *service.Call, response *backend.Response) (_ []byt
 		b = appendString(append(comma(b), `{"name":`...), t.Name)
 		b = append(append(append(b, `,"datatype":"`...), t.Type.String()...), `","shape":[`...)
 		b = append(appendSigned(b, t.Shape), ']')
-		binary, stated := c.OutputParameters[t.Name][binaryParameter].(bool)
-		binary = (binary || !stated && c.BinaryOutput) && !c.IsPlaced(t.Name)
+		binary := isBinary(c, t)
 		if binary || len(t.Parameters) > 0 {
 			if b = appendParameters(append(b, `,"parameters":{`...), t.Parameters); binary {
 				b = strconv.AppendInt(append(comma(b), `"`+binarySizeParameter+`":`...), int64(len(t.Data)), 10)
@@ -36,27 +46,78 @@ func AppendInfer(b []byte, c *service.Call, response *backend.Response) (_ []byt
 			b = append(b, '}')
 		}
 		if !binary && !c.IsPlaced(t.Name) {
-			if err := checkText(t); err != nil {
-				return b, nil, err
-			}
-			if b = append(b, `,"data":[`...); c.Bound != nil && IsMLServer(c.Bound.Config) {
-				b = append(appendNulls(b, t), ']')
-			} else {
-				b = append(appendElements(b, t), ']')
-			}
+			b = append(appendData(append(b, `,"data":[`...), t, c.Bound != nil && IsMLServer(c.Bound.Config), spill), ']')
 		}
 		b = append(b, '}')
 	}
 	return append(b, "]}"...), tail, nil
 }
 
+func isBinary(c *service.Call, t *backend.Tensor) bool {
+	binary, stated := c.OutputParameters[t.Name][binaryParameter].(bool)
+	return (binary || !stated && c.BinaryOutput) && !c.IsPlaced(t.Name)
+}
+
+// Measure returns about the most memory that a response's data takes as JSON, and whether any is binary.
+func Measure(c *service.Call, response *backend.Response) (text int64, hasBinary bool) {
+	const expansion = 6 // As for "false,", or for a control character in a string.
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; isBinary(c, t) {
+			hasBinary = true
+		} else {
+			text += expansion * int64(len(t.Data))
+		}
+	}
+	return text, hasBinary
+}
+
+// pieces yields a valid tensor's data in parts of whole elements, each of about 16 KiB.
+func pieces(t *backend.Tensor) iter.Seq[*backend.Tensor] {
+	const size = 16 << 10
+	return func(yield func(*backend.Tensor) bool) {
+		piece := backend.Tensor{Type: t.Type}
+		for rest := t.Data; len(rest) > 0; {
+			end := min(size, len(rest))
+			if t.Type == backend.Bytes && len(rest) > size {
+				for end = 0; end < size && end+4 <= len(rest); {
+					end += 4 + int(binary.LittleEndian.Uint32(rest[end:]))
+				}
+				end = min(end, len(rest))
+			}
+			if piece.Data, rest = rest[:end], rest[end:]; !yield(&piece) {
+				return
+			}
+		}
+	}
+}
+
+func appendData(b []byte, t *backend.Tensor, withNulls bool, spill func([]byte)) []byte {
+	for piece := range pieces(t) {
+		if withNulls {
+			b = appendNulls(b, piece)
+		} else {
+			b = appendElements(b, piece)
+		}
+		if last := len(b) - 1; spill != nil { // The last byte stays, since it decides on the next comma.
+			spill(b[:last])
+			b = append(b[:0], b[last])
+		}
+	}
+	return b
+}
+
 func checkText(t *backend.Tensor) error {
 	if t.Type != backend.Bytes {
 		return nil
 	}
-	if i := slices.IndexFunc(t.Strings(), func(item []byte) bool { return !utf8.Valid(item) }); i >= 0 {
-		return backend.Errorf(backend.InvalidArgument, "element %d of output '%s' is not UTF-8, so JSON cannot hold it; "+
-			`ask for it with "parameters": {"binary_data": true}`, i, t.Name)
+	before := 0
+	for piece := range pieces(t) {
+		items := piece.Strings()
+		if i := slices.IndexFunc(items, func(item []byte) bool { return !utf8.Valid(item) }); i >= 0 {
+			return backend.Errorf(backend.InvalidArgument, "element %d of output '%s' is not UTF-8, so JSON cannot hold it; "+
+				`ask for it with "parameters": {"binary_data": true}`, before+i, t.Name)
+		}
+		before += len(items)
 	}
 	return nil
 }
@@ -185,7 +246,7 @@ func appendUnsigned[T uint8 | uint16 | uint32 | uint64](b []byte, values []T) []
 	return b
 }
 
-// AppendError appends the body of a failed call.
+// AppendError appends the body of a failed call. A message can quote the caller, so a huge one is shortened.
 func AppendError(b []byte, err error) []byte {
-	return append(appendString(append(b, `{"error":`...), err.Error()), '}')
+	return append(appendString(append(b, `{"error":`...), service.Shorten(err.Error(), 64<<10)), '}')
 }

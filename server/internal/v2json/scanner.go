@@ -21,6 +21,8 @@ type scanner struct {
 	at     int
 	depth  int
 	limits *service.Limits
+	// memory is the call whose permit counts what is read, or nil.
+	memory *service.Call
 	err    error
 	// irregular is set by data that is not a flat list of values that suit their datatype.
 	irregular bool
@@ -34,6 +36,14 @@ func (s *scanner) fail(err error) {
 	if s.err == nil && err != nil {
 		s.err, s.at = err, len(s.text)
 	}
+}
+
+// reserve comes before an allocation whose size is up to the text, and reports whether to go on.
+func (s *scanner) reserve(size int) bool {
+	if s.memory != nil && s.err == nil {
+		s.fail(s.memory.Reserve(size))
+	}
+	return s.err == nil
 }
 
 func (s *scanner) failf(format string, args ...any) {
@@ -121,7 +131,7 @@ func (s *scanner) key() []byte {
 	return key
 }
 
-// bytes reads a string. The result may be part of the text.
+// bytes reads a string, and reserves for a copy of it. The result may be part of the text.
 func (s *scanner) bytes(what string) []byte {
 	if !s.take('"') {
 		s.expected(what)
@@ -144,6 +154,9 @@ func (s *scanner) bytes(what string) []byte {
 	content := s.text[start : s.at-1]
 	if !utf8.Valid(content) {
 		s.failf("the string at byte %d is not UTF-8; encode the body as UTF-8, or send such bytes as binary data", start)
+		return nil
+	}
+	if !s.reserve(len(content)) {
 		return nil
 	}
 	if plain {
@@ -186,16 +199,23 @@ func (s *scanner) scalar() any {
 
 // skip passes over any value.
 func (s *scanner) skip() {
+	memory := s.memory
+	s.memory = nil // Nothing is kept.
+	s.pass()
+	s.memory = memory
+}
+
+func (s *scanner) pass() {
 	var n number
 	switch s.peek() {
 	case '{':
 		for ok := s.enter('{', ""); ok; ok = s.more('}') {
 			s.key()
-			s.skip()
+			s.pass()
 		}
 	case '[':
 		for ok := s.enter('[', ""); ok; ok = s.more(']') {
-			s.skip()
+			s.pass()
 		}
 	case '"':
 		s.bytes("")
@@ -206,11 +226,13 @@ func (s *scanner) skip() {
 	}
 }
 
-// raw passes over any value, and returns its text.
+// raw passes over any value, and returns its text, with room reserved for a copy.
 func (s *scanner) raw() []byte {
 	s.peek()
 	start := s.at
-	s.skip()
+	if s.skip(); !s.reserve(s.at - start) {
+		return nil
+	}
 	return s.text[start:s.at]
 }
 
