@@ -1,8 +1,11 @@
 # Faults, overload and fuzzing. docs/reliability.md has the results.
-.PHONY: chaos trials fuzz test-chaos
+.PHONY: chaos squeeze trials fuzz test-chaos
 
-chaos: build ## Check a million requests through 200 faults (SEED= for another mix)
+chaos: build squeeze ## Check the memory budget, and a million requests through 200 faults (SEED= for another mix)
 	go run ./test/chaos -seed=$(or $(SEED),1)
+
+squeeze: build ## Send all that takes much memory to a server with a cap of 256 MB
+	go run ./test/chaos -squeeze=1m
 
 trials: build ## Kill a worker and overload a model, also on TRITON=path/to/tritonserver
 	go run ./test/chaos -trials
@@ -16,6 +19,7 @@ endif
 
 test-chaos: build bin/nerite-race
 	GORACE=halt_on_error=1 go run ./test/chaos -server=bin/nerite-race -requests=20000 -faults=14 -cycles=8 -memory=false -limit=4m
+	go run ./test/chaos -squeeze=8s
 
 FUZZTIME ?= 10m
 

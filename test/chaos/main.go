@@ -2,6 +2,7 @@
 //
 // By default it sends seeded traffic, every answer of which it can check, while it injects faults.
 // With -trials it runs the worker-kill and overload trials instead, which also work on Triton.
+// With -squeeze it sends what takes much memory to a server that has little.
 // Arguments after -- go to the server in the trials. It reads /proc, and so needs Linux.
 package main
 
@@ -32,12 +33,15 @@ func main() {
 	flag.BoolVar(&o.memory, "memory", true, "check memory, which the race detector's own would drown")
 	flag.DurationVar(&o.limit, "limit", 20*time.Minute, "give up after so long")
 	trials := flag.Bool("trials", false, "run the worker-kill and overload trials")
+	squeeze := flag.Duration("squeeze", 0, "run the memory trials, with all of them together for so long")
 	flag.Parse()
 	o.flags = flag.Args()
 
 	run := chaos
 	if *trials {
 		run = runTrials
+	} else if *squeeze > 0 {
+		run = func(o options) error { return runSqueeze(o, *squeeze) }
 	}
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, "FAILED:", err)

@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/nerite-server/nerite/backend"
 )
 
 //go:embed model.py
@@ -37,24 +39,36 @@ parameters { key: "pids" value { string_value: %q } }
 `, role, pids) + tensors + extra}
 }
 
-// negation is y = -x in ONNX, written field by field so that no Python is needed to make it.
-func negation() map[string]string {
-	text := func(number protowire.Number, parts ...[]byte) []byte {
-		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(parts...))
+// ONNX's numbers for element types.
+const int32Type, int64Type, stringType = 6, 7, 8
+
+func nested(number protowire.Number, parts ...[]byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(parts...))
+}
+
+func integer(number protowire.Number, value uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), value)
+}
+
+// onnxModel is y = op(x) for matrices, or op(x, constant) if there is a constant. It is written field
+// by field, so that no Python is needed to make it.
+func onnxModel(op string, kind uint64, config string, constant ...int64) map[string]string {
+	matrix := nested(2, nested(1, integer(1, kind), nested(2, nested(1), nested(1))))
+	x, y, c := []byte("x"), []byte("y"), []byte("c")
+	inputs, initializer := nested(1, x), []byte(nil)
+	if constant != nil {
+		inputs = append(inputs, nested(1, c)...)
+		initializer = nested(5, integer(1, uint64(len(constant))), integer(2, int64Type), nested(8, c), nested(9, backend.NewTensor("", nil, constant).Data))
 	}
-	integer := func(number protowire.Number, value uint64) []byte {
-		return protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), value)
-	}
-	const int32Type = 6
-	matrix := text(2, text(1, integer(1, int32Type), text(2, text(1), text(1))))
-	x, y := []byte("x"), []byte("y")
-	graph := text(7, text(1, text(1, x), text(2, y), text(4, []byte("Neg"))), text(2, []byte("negation")),
-		text(11, text(1, x), matrix), text(12, text(1, y), matrix))
+	graph := nested(7, nested(1, inputs, nested(2, y), nested(4, []byte(op))), nested(2, []byte(op)), initializer,
+		nested(11, nested(1, x), matrix), nested(12, nested(1, y), matrix))
 	return map[string]string{
-		"1/model.onnx": string(slices.Concat(integer(1, 8), graph, text(8, integer(2, 17)))),
-		"config.pbtxt": `backend: "onnxruntime"` + "\n" + tensors + batching,
+		"1/model.onnx": string(slices.Concat(integer(1, 8), graph, nested(8, integer(2, 17)))),
+		"config.pbtxt": `backend: "onnxruntime"` + "\n" + config,
 	}
 }
+
+func negation() map[string]string { return onnxModel("Neg", int32Type, tensors+batching) }
 
 func chain(first, second string) map[string]string {
 	step := func(model, from, to string) string {
