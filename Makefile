@@ -2,7 +2,7 @@
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 
-# cpu or cuda: which build of ONNX Runtime goes beside the binary.
+# With cuda, the GPU runtime and its libraries go beside the binary too, and `make run` insists on a GPU.
 DEVICE ?= cpu
 
 include make/setup.mk
@@ -12,11 +12,14 @@ include make/setup.mk
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | sort | expand -t 20
 
-build: runtime bin/nerite-env/.ready ## Build bin/nerite, with ONNX Runtime and a Python environment beside it
-	go build -trimpath -ldflags='-s -w' -o bin/nerite ./cmd/nerite
+build: runtime bin/nerite-env/.ready bin/nerite ## Build bin/nerite, with ONNX Runtime and a Python environment beside it
+
+.PHONY: bin/nerite
+bin/nerite:
+	go build -trimpath -ldflags='-s -w' -o $@ ./cmd/nerite
 
 run: build ## Serve models/ (DEVICE=cuda for a GPU, FLAGS= for more flags)
-	bin/nerite --model-repository=models $(FLAGS)
+	bin/nerite --model-repository=models $(if $(filter cuda,$(DEVICE)),--device=cuda) $(FLAGS)
 
 test: test-go test-python ## Run the Go tests and the black-box tests, both under the race detector
 

@@ -5,12 +5,10 @@ DEV := $(DEPS)/dev
 UV := $(DEPS)/uv/bin/uv
 
 ONNXRUNTIME_VERSION := 1.32.0
-ONNXRUNTIME_cpu := onnxruntime
-ONNXRUNTIME_cuda := onnxruntime-gpu
-ONNXRUNTIME := $(DEPS)/onnxruntime-$(DEVICE)-$(ONNXRUNTIME_VERSION)
+ONNXRUNTIME := $(DEPS)/onnxruntime-cpu-$(ONNXRUNTIME_VERSION)
 SHARED := $(if $(filter Darwin,$(shell uname -s)),dylib,so)
 
-ifeq ($(ONNXRUNTIME_$(DEVICE)),)
+ifeq ($(filter cpu cuda,$(DEVICE)),)
 $(error DEVICE is "$(DEVICE)"; expected cpu or cuda)
 endif
 
@@ -31,16 +29,23 @@ $(DEV)/.ready: requirements/dev.txt requirements/run.txt | $(UV)
 bin/nerite-env/.ready: requirements/run.txt | $(UV)
 	$(call environment,$<)
 
-# Only the wheel's C libraries are used, so its Python version is of no account.
-$(ONNXRUNTIME)/.ready: | $(UV)
-	$(UV) pip install --quiet --no-deps --python $(DEPS)/uv/bin/python --python-version 3.12 \
-		--target $(@D) $(ONNXRUNTIME_$(DEVICE))==$(ONNXRUNTIME_VERSION)
+# $(call libraries,WHEEL) is the recipe of a FOLDER/.ready target. Only the wheel's C libraries are
+# used, so its Python version is of no account.
+define libraries
+	$(UV) pip install --quiet --no-deps --python $(DEPS)/uv/bin/python --python-version 3.12 --target $(@D) $(1)
 	touch $@
+endef
+
+$(DEPS)/onnxruntime-cpu-%/.ready: | $(UV)
+	$(call libraries,onnxruntime==$*)
 
 .PHONY: runtime
-runtime: bin/.runtime-$(DEVICE)-$(ONNXRUNTIME_VERSION)
+runtime: bin/.runtime-cpu-$(ONNXRUNTIME_VERSION) $(if $(filter cuda,$(DEVICE)),bin/nerite-cuda)
 
-bin/.runtime-$(DEVICE)-$(ONNXRUNTIME_VERSION): $(ONNXRUNTIME)/.ready
+bin/nerite-cuda: internal/addon/addon.go | bin/nerite $(UV)
+	bin/nerite install cuda --python=$(DEPS)/uv
+
+bin/.runtime-cpu-$(ONNXRUNTIME_VERSION): $(ONNXRUNTIME)/.ready
 	mkdir -p bin
 	rm -f bin/.runtime-* bin/libonnxruntime*
 	cp $(ONNXRUNTIME)/onnxruntime/capi/libonnxruntime*.$(ONNXRUNTIME_VERSION)* bin/libonnxruntime.$(SHARED)

@@ -54,7 +54,7 @@ func newRoot() *cobra.Command {
 	}
 	settings.declare(root.Flags())
 	group{root.Flags(), "Network"}.text(&addressFile, "address-file", "", "write the three ports' addresses here as JSON, once the server is up")
-	root.AddCommand(newCheck(), newConfig(), newPull())
+	root.AddCommand(newCheck(), newConfig(), newDoctor(), newInstall(), newPull())
 	addHelp(root)
 	return root
 }

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/grpclog"
 
+	"github.com/nerite-server/nerite/cmd/nerite/internal/doctor"
 	"github.com/nerite-server/nerite/internal/logging"
 	"github.com/nerite-server/nerite/server"
 )
@@ -39,6 +40,9 @@ func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []strin
 	}
 	s.options.Log = log
 	if s.options.Backends, err = s.backends(log); err != nil {
+		return err
+	}
+	if err := doctor.AtStart(runtimeOf(s.options.Backends), s.options.Models.Device, log); err != nil {
 		return err
 	}
 	var named loose

@@ -1,6 +1,9 @@
 package diagnostic
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // A Fixable is a fault of the machine's set-up, together with what mends it.
 type Fixable struct {
@@ -17,3 +20,29 @@ func WithFix(fix, format string, args ...any) error {
 func (f *Fixable) Error() string { return fmt.Sprintf("%v; %s", f.Cause, f.Fix) }
 
 func (f *Fixable) Unwrap() error { return f.Cause }
+
+// A Fact is one thing that was found out about the machine.
+type Fact struct {
+	Name   string `json:"name"`
+	State  State  `json:"state"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// State says whether the subject of a Fact works.
+type State string
+
+// The states. What is absent is not installed, which is a fault only for those who want it.
+const (
+	OK     State = "ok"
+	Absent State = "absent"
+	Failed State = "failed"
+)
+
+// Lacking returns the fact of something that does not work, with the fix that the error has.
+func Lacking(name string, state State, err error) Fact {
+	if fixable, ok := errors.AsType[*Fixable](err); ok {
+		return Fact{Name: name, State: state, Detail: fixable.Cause.Error(), Fix: fixable.Fix}
+	}
+	return Fact{Name: name, State: state, Detail: err.Error()}
+}
