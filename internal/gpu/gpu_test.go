@@ -136,8 +136,8 @@ func TestMetricsHaveTritonsNamesAndUnits(t *testing.T) {
 		"GAUGE nv_gpu_power_limit gpu_uuid=GPU-0":        700,
 		"COUNTER nv_energy_consumption gpu_uuid=GPU-0":   2.5,
 
-		"GAUGE nerite_gpu_info device=0 gpu_uuid=GPU-1 name=Stand-in B": 1,
-		"GAUGE nerite_gpu_info device=1 gpu_uuid=GPU-0 name=Stand-in A": 1,
+		"GAUGE nerite_gpu_info device=0 gpu_name=Stand-in B gpu_uuid=GPU-1": 1,
+		"GAUGE nerite_gpu_info device=1 gpu_name=Stand-in A gpu_uuid=GPU-0": 1,
 	}
 	if !maps.Equal(got, want) {
 		t.Errorf("got %v\nwant %v", got, want)

@@ -66,7 +66,7 @@ func newCollector(library string, visible []Device) (prometheus.Collector, error
 	c := &collector{
 		nvml: nvml,
 		info: prometheus.NewDesc("nerite_gpu_info", "The number that instance_group gives a GPU, and its name.",
-			[]string{"gpu_uuid", "device", "name"}, nil),
+			[]string{"gpu_uuid", "device", "gpu_name"}, nil),
 		utilization: describe("nv_gpu_utilization", "Share of the time that the GPU was busy, from 0 to 1."),
 		memoryTotal: describe("nv_gpu_memory_total_bytes", "Memory that the GPU has."),
 		memoryUsed:  describe("nv_gpu_memory_used_bytes", "Memory in use on the GPU."),

@@ -48,6 +48,13 @@ int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuCtxSynchronize(void) { return standin_context_error; }
 
+// ONNX Runtime's real provider is linked to these, and so loads. It gets no further.
+int cuCtxGetCurrent() { return NOT_SUPPORTED; }
+int cuCtxSetCurrent() { return NOT_SUPPORTED; }
+int cuGetErrorName() { return NOT_SUPPORTED; }
+int cuMemGetInfo_v2() { return NOT_SUPPORTED; }
+int cuTensorMapEncodeTiled() { return NOT_SUPPORTED; }
+
 // The only kernel that is ever launched is the GPU check's, which traps.
 int cuModuleLoadData(void **module, const char *text) { return !strstr(text, "trap;"); }
 int cuModuleGetFunction(void **function, void *module, const char *name) { return 0; }
