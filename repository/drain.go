@@ -46,6 +46,7 @@ func (r *Repository) drain(m *Model, replaced bool) {
 		}
 	}
 	m.close(ctx)
+	m.ownSteps().close(ctx)
 	m.log.Info("unloaded")
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
@@ -16,6 +17,8 @@ type files struct {
 	fingerprint folder.Fingerprint
 	stepNames   []string
 	overridden  bool
+	// stepsOf has the *steps of each *Model that was loaded from these files.
+	stepsOf sync.Map
 	// temporary is set if the folder was written for an override. Its last holder removes it.
 	temporary string
 	holders   atomic.Int32

@@ -14,12 +14,19 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range c.snapshot().models(false) {
-		labels := prometheus.Labels{"model": m.Name, "version": m.VersionName}
-		for tag, value := range m.Config.GetMetricTags() {
-			labels["_"+tag] = value
+		m.collect(out)
+		for _, step := range m.ownSteps().loaded() {
+			step.collect(out)
 		}
-		for _, metric := range m.stats.Metrics(labels, stats.Gauges{Pending: m.batcher.Pending(), LoadTime: m.loadTime}) {
-			out <- metric
-		}
+	}
+}
+
+func (m *Model) collect(out chan<- prometheus.Metric) {
+	labels := prometheus.Labels{"model": m.Name, "version": m.VersionName}
+	for tag, value := range m.Config.GetMetricTags() {
+		labels["_"+tag] = value
+	}
+	for _, metric := range m.stats.Metrics(labels, stats.Gauges{Pending: m.batcher.Pending(), LoadTime: m.loadTime}) {
+		out <- metric
 	}
 }
