@@ -21,10 +21,15 @@ type Route struct {
 
 // Routes lists what the package serves.
 func Routes() []Route {
-	const get = http.MethodGet
+	const get, post = http.MethodGet, http.MethodPost
 	return []Route{
 		{get, "/v1/models", auth.Index, listModels},
 		{get, "/v1/models/{model}", auth.Metadata, describeModel},
+		{post, "/v1/embeddings", auth.Inference, createEmbeddings},
+		{post, "/v1/classify", auth.Inference, classify},
+		{post, "/v1/rerank", auth.Inference, rerank},
+		{post, "/v2/rerank", auth.Inference, rerank},
+		{post, "/rerank", auth.Inference, rerank},
 	}
 }
 

@@ -66,6 +66,7 @@ var (
 func Document(routes []Route, models []Model) (any, error) {
 	schemas, paths := sharedSchemas(), map[string]object{}
 	maps.Copy(schemas, openAISchemas())
+	maps.Copy(schemas, taskSchemas())
 	for _, route := range routes {
 		o, ok := openAIOperations[route.Path]
 		if !ok && !strings.HasPrefix(route.Path, "/v2") || strings.HasSuffix(route.Path, "{$}") {
