@@ -36,7 +36,7 @@ var (
 	narrowing  = strings.NewReplacer("/versions/{version}", "", "/region/{region}", "")
 	operations = map[string]operation{
 		"/v2":                                  {"The server's name, version and extensions", "", "ServerMetadataResponse"},
-		"/v2/health/live":                      {"200 as long as the server answers", "", "Live"},
+		"/v2/health/live":                      {"200 unless a fatal error on a GPU calls for a restart", "", "Live"},
 		"/v2/health/ready":                     {"200 if the server is ready, and else 400", "", "Ready"},
 		"/v2/models/stats":                     {"Statistics of every model", "", "ModelStatisticsResponse"},
 		"/v2/repository/index":                 {"The state of every model", "IndexRequest", "Index"},
