@@ -46,7 +46,6 @@ func (r *Repository) drain(m *Model, replaced bool) {
 		}
 	}
 	m.close(ctx)
-	m.ownSteps().close(ctx)
 	m.log.Info("unloaded")
 }
 

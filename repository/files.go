@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
 	"github.com/nerite-server/nerite/backend"
@@ -17,8 +16,8 @@ type files struct {
 	fingerprint folder.Fingerprint
 	stepNames   []string
 	overridden  bool
-	// stepsOf has the *steps of each *Model that was loaded from these files.
-	stepsOf sync.Map
+	// step is set for a Step, whose config the server wrote and so always completes.
+	step bool
 	// temporary is set if the folder was written for an override. Its last holder removes it.
 	temporary string
 	holders   atomic.Int32

@@ -15,7 +15,7 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, m := range c.snapshot().models(false) {
 		m.collect(out)
-		for _, step := range m.ownSteps().loaded() {
+		for _, step := range m.steps.loaded() {
 			step.collect(out)
 		}
 	}

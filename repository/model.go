@@ -53,6 +53,7 @@ type Model struct {
 	placement  []string // Why instances do not run where they asked to.
 	stats      *stats.Model
 	loadTime   time.Duration
+	steps      steps
 
 	loader    atomic.Pointer[loader] // Nil once the model is served.
 	borrowers atomic.Int64
@@ -111,7 +112,7 @@ func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Pr
 	err := guard(func() (err error) {
 		m.opened, err = p.Backend.Open(ctx, backend.Spec{
 			Config: m.Config, Version: m.Version, Dir: p.Dir, VersionDir: p.Dirs[m.Version],
-			Complete: !m.repository.options.Strict, Log: m.log, Host: &host{model: m, instance: noInstance},
+			Complete: !m.repository.options.Strict || m.files != nil && m.files.step, Log: m.log, Host: &host{model: m, instance: noInstance},
 		})
 		return err
 	})
@@ -204,6 +205,7 @@ func guard(call func() error) (err error) {
 // the context ends.
 func (m *Model) close(patience context.Context) {
 	defer m.files.release()
+	defer m.steps.close(patience)
 	if m.batcher != nil {
 		stopped := m.batcher.Close()
 		select {

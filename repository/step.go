@@ -38,23 +38,18 @@ type stepLoad struct {
 	err    error
 }
 
-func (m *Model) ownSteps() *steps {
-	s, _ := m.files.stepsOf.LoadOrStore(m, &steps{})
-	return s.(*steps)
-}
-
 // Dir returns the folder that holds the files of this version, which must not be written to.
 func (m *Model) Dir() string { return m.files.Dirs[m.Version] }
 
 // Derived returns what read makes of a model, and remembers that under the key until the model is
 // unloaded or replaced. An error is not remembered, and callers that come together may each read.
 func Derived[T any](m *Model, key any, read func() (T, error)) (T, error) {
-	if known, ok := m.ownSteps().derived.Load(key); ok {
+	if known, ok := m.steps.derived.Load(key); ok {
 		return known.(T), nil
 	}
 	value, err := read()
 	if err == nil {
-		m.ownSteps().derived.Store(key, value)
+		m.steps.derived.Store(key, value)
 	}
 	return value, err
 }
@@ -77,7 +72,7 @@ func (m *Model) Step(ctx context.Context, step Step) (*Model, error) {
 
 // beginStep returns nil if the model is closed.
 func (m *Model) beginStep(step Step) *stepLoad {
-	s, r := m.ownSteps(), m.repository
+	s, r := &m.steps, m.repository
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -124,7 +119,7 @@ func (m *Model) openStep(ctx context.Context, step Step) (*Model, error) {
 		return nil, err
 	}
 	contents.Dirs[m.Version] = m.Dir()
-	return r.open(ctx, nil, &files{Contents: contents}, m.Version, nil)
+	return r.open(ctx, nil, &files{Contents: contents, step: true}, m.Version, nil)
 }
 
 // loaded returns the steps that serve.
