@@ -1,4 +1,4 @@
-"""ONNX Runtime with no server: the ceiling. It is handed full batches of one shape."""
+"""A runtime with no server: the ceiling. It is handed full batches of one shape."""
 
 import json
 import os
@@ -8,11 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
-from bench.plan import Run, Sample
-from bench.workloads import DATATYPES, WORKLOADS, cases_file, onnx_file
+from bench.plan import FRAMEWORK_FILES, Run, Sample
+from bench.workloads import DATATYPES, WORKLOADS, cases_file, in_frameworks, onnx_file
 
 
 def measure(run: Run, warm_up: float, seconds: float) -> Sample:
+    if run.workload in FRAMEWORK_FILES:
+        cases_file(run)  # This makes the model.
+        settings = run.batch, run.threads or os.cpu_count(), warm_up, seconds
+        return dict(json.loads(in_frameworks("loop", run.workload, *settings)))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = run.threads or os.cpu_count()
     session = onnxruntime.InferenceSession(onnx_file(WORKLOADS[run.workload][0]), options)

@@ -7,6 +7,9 @@ from statistics import median
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".deps" / "bench-data"
+# The interpreter that has PyTorch, XGBoost and Treelite, and the file of each model that needs it.
+FRAMEWORKS = ROOT / ".deps" / "frameworks" / "bin" / "python"
+FRAMEWORK_FILES = {"resnet50": "model.pt", "trees": "xgboost.json"}
 
 Sample = dict[str, float]
 

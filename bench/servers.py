@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.plan import ROOT, Run, Sample
+from bench.plan import FRAMEWORK_FILES, FRAMEWORKS, ROOT, Run, Sample
 from bench.workloads import WORKLOADS, cases_file, write_repository
 
 HOST = "127.0.0.1"
@@ -45,6 +45,8 @@ def command(run: Run, options: Namespace, folder: Path, ports: dict[str, int]) -
         return [options.triton, *flags, "--log-info=false"]
     if run.workload == "runtime":
         flags.append(f"--python={Path(options.mlserver).with_name('python')}")
+    elif run.workload in FRAMEWORK_FILES:
+        flags.append(f"--python={FRAMEWORKS}")
     else:
         flags.append(f"--python={options.python}")
     if run.admission:

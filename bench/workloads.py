@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from bench import graphs
-from bench.plan import CACHE, ROOT, Run
+from bench.plan import CACHE, FRAMEWORK_FILES, FRAMEWORKS, ROOT, Run
 
 Tensors = dict[str, NDArray[Any]]
 Case = tuple[Tensors, list[Tensors]]
@@ -27,6 +28,25 @@ def onnx_file(name: str) -> Path:
         getattr(graphs, name)(path.with_suffix(".part"))
         path.with_suffix(".part").rename(path)
     return path
+
+
+def in_frameworks(*arguments: object) -> str:
+    """Runs bench/frameworks.py in its own environment, and returns what it prints."""
+    command = [str(FRAMEWORKS), "-m", "bench.frameworks", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def framework_folder(name: str) -> Path:
+    """Returns the folder with a model's file, some inputs and the framework's answers to them."""
+    if not (CACHE / name / "cases.npz").exists():
+        in_frameworks("make", name)
+    return CACHE / name
+
+
+def framework_cases(name: str) -> list[Case]:
+    saved = np.load(framework_folder(name) / "cases.npz")
+    pairs = zip(saved["x"][:, None], saved["y"][:, None], strict=True)
+    return [({"input__0": x}, [{"output__0": y}]) for x, y in pairs]
 
 
 def noise(count: int, *dims: int) -> list[Tensors]:
@@ -86,6 +106,8 @@ WORKLOADS: dict[str, tuple[str, Callable[[], list[Case]]]] = {
     ),
     "runtime": ("runtime", lambda: affine(noise(16, 16))),
     "demo": ("iris", iris),
+    "resnet50": ("resnet50", lambda: framework_cases("resnet50")),
+    "trees": ("trees", lambda: framework_cases("trees")),
 }
 
 
@@ -111,10 +133,10 @@ def names(model: str, run: Run) -> list[str]:
     return [model, *(f"{model}{i}" for i in range(1, run.copies))]
 
 
-def ends(x: str, y: str) -> str:
+def ends(x: str, y: str, names: tuple[str, str] = ("x", "y")) -> str:
     return (
-        f'input {{ name: "x" data_type: TYPE_FP32 dims: [{x}] }}\n'
-        f'output {{ name: "y" data_type: TYPE_FP32 dims: [{y}] }}\n'
+        f'input {{ name: "{names[0]}" data_type: TYPE_FP32 dims: [{x}] }}\n'
+        f'output {{ name: "{names[1]}" data_type: TYPE_FP32 dims: [{y}] }}\n'
     )
 
 
@@ -150,11 +172,17 @@ PYTHON_MODELS = {
         "model_transaction_policy { decoupled: true }\n",
     ),
 }
+NUMBERED = "input__0", "output__0"
+FRAMEWORK_MODELS = {
+    "resnet50": (8, ends("3, 224, 224", "1000", NUMBERED) + 'platform: "pytorch_libtorch"\n'),
+    "trees": (64, ends("32", "1", NUMBERED) + 'backend: "fil"\n'),
+}
+THREAD_PARAMETERS = {"resnet50": "INTRA_OP_THREAD_COUNT", "trees": "cpu_nthread"}
 
 
 def add_model(folder: Path, model: str, run: Run) -> None:
     (folder / "1").mkdir(parents=True)
-    size, config = (ONNX_MODELS | PYTHON_MODELS)[model]
+    size, config = (ONNX_MODELS | PYTHON_MODELS | FRAMEWORK_MODELS)[model]
     config += f"max_batch_size: {run.batch or size if size else 0}\n"
     if size and run.batch != 1:
         config += f"dynamic_batching {{ max_queue_delay_microseconds: {run.delay_us} }}\n"
@@ -163,6 +191,9 @@ def add_model(folder: Path, model: str, run: Run) -> None:
     if model in PYTHON_MODELS:
         shutil.copy(ROOT / "bench" / "models" / f"{model}.py", folder / "1" / "model.py")
         config += 'backend: "python"\n'
+    elif file := FRAMEWORK_FILES.get(model):
+        (folder / "1" / file).symlink_to(framework_folder(model) / file)
+        config += parameter(THREAD_PARAMETERS[model], run.threads) if run.threads else ""
     else:
         (folder / "1" / "model.onnx").symlink_to(onnx_file(model))
         config += 'backend: "onnxruntime"\n'

@@ -157,7 +157,9 @@ func (c *checker) version(ctx context.Context, p *folder.Contents, version int64
 	problems := m.prepare(ctx, &hosted)
 	problems = append(problems, host.problems...)
 	for _, entry := range logged.All() {
-		problems = append(problems, p.File.Warning(entry.Message))
+		warning := p.File.Warning(entry.Message)
+		warning.Package, _ = entry.ContextMap()["package"].(string)
+		problems = append(problems, warning)
 	}
 	if m.opened == nil {
 		return nil, append(problems, c.placeUnopened(p)...)

@@ -51,10 +51,17 @@ func (h *checkHost) Config(name string, version int64) (*inference.ModelConfig, 
 	if step == nil {
 		return nil, fmt.Errorf("circular dependency between ensembles: '%s' needs '%s' in turn; take one out of the other's steps", name, h.plan.Name)
 	}
+	at := slices.IndexFunc(h.plan.Config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })
+	field := fmt.Sprintf("ensemble_scheduling.step[%d].model_name", at)
+	for _, problem := range step.Problems {
+		if problem.Package != "" {
+			needs := h.plan.File.Problem(diagnostic.Warning, field, "the model '%s' needs the Python package %s", name, problem.Package)
+			needs.Package = problem.Package
+			h.problems = append(h.problems, needs)
+		}
+	}
 	if step.versions == nil {
-		at := slices.IndexFunc(h.plan.Config.GetEnsembleScheduling().GetStep(), func(s *inference.ModelEnsembling_Step) bool { return s.GetModelName() == name })
-		h.problems = append(h.problems, h.plan.File.Problem(step.Worst(), fmt.Sprintf("ensemble_scheduling.step[%d].model_name", at),
-			"the model '%s' cannot load; mend that one first", name))
+		h.problems = append(h.problems, h.plan.File.Problem(step.Worst(), field, "the model '%s' cannot load; mend that one first", name))
 		return nil, nil
 	}
 	completed, served := step.versions[version]

@@ -183,7 +183,7 @@ def test_a_repository_is_reported_whole_and_no_code_runs(tmp_path):
     trace = tmp_path / "ran"
     write(tmp_path / "r/a", scale(2, "instance_group { count: -1 }"))
     write(tmp_path / "r/b", {"1/model.py": f"open({str(trace)!r}, 'w')\n{MODEL}"})
-    write(tmp_path / "r/c", {"1/model.pt": ""})
+    write(tmp_path / "r/c", {"1/model.plan": ""})
     write(tmp_path / "r", {"config.pbtxt": "# Stray.", "model.py": "", "notes/a.txt": ""})
     before = sorted(tmp_path.rglob("*"))
     result = run("check", "r", cwd=tmp_path)

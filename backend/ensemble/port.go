@@ -135,5 +135,9 @@ func (l *link) adapt(t backend.Tensor) backend.Tensor {
 			return t
 		}
 	}
+	if from.batched && len(t.Shape) == 1 && slices.Equal(from.forms[0], []int64{1}) {
+		t.Shape = []int64{t.Shape[0], 1} // As in Triton, the fil backend leaves this dimension out.
+		return l.adapt(t)
+	}
 	return t
 }

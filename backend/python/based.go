@@ -69,7 +69,6 @@ func (b *pythonBackend) findBackends(found map[string]*pythonBased, root fs.FS, 
 	entries, err := fs.ReadDir(root, ".")
 	for _, entry := range entries {
 		name := entry.Name()
-		folder, _ := fs.Sub(root, name)
 		has := func(file string) bool {
 			_, err := fs.Stat(root, path.Join(name, file))
 			return err == nil
@@ -79,9 +78,7 @@ func (b *pythonBackend) findBackends(found map[string]*pythonBased, root fs.FS, 
 			continue
 		}
 		each := &pythonBased{python: b, name: name, script: filepath.Join(dir, name, backendScript), settings: map[string]string{}}
-		if each.manifest, each.broken = readManifest(folder); each.broken != nil {
-			each.broken = fmt.Errorf("%s: %w", filepath.Join(dir, name, manifestFile), each.broken)
-		}
+		each.manifest, each.broken = readManifest(filepath.Join(dir, name, manifestFile))
 		found[name] = each
 	}
 	return err
@@ -134,7 +131,7 @@ func (b *pythonBased) check(spec backend.Spec) []error {
 	if len(b.manifest.Formats) == 0 {
 		return errs
 	}
-	_, err := os.Stat(filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename()))
+	err := checkModelFile(filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename()))
 	if errors.Is(err, fs.ErrNotExist) {
 		var files []string
 		for _, format := range b.manifest.Formats {
@@ -146,6 +143,25 @@ func (b *pythonBased) check(spec backend.Spec) []error {
 			err, b.name, strings.Join(files, ", "))
 	}
 	return append(errs, err)
+}
+
+// checkModelFile finds what a copy or a clone that went wrong leaves in place of a model.
+func checkModelFile(path string) error {
+	const pointer, longestPointer = "version https://git-lfs", 1024
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() > longestPointer {
+		return err
+	}
+	data, err := os.ReadFile(path)
+	switch {
+	case err != nil:
+		return err
+	case len(data) == 0:
+		return fmt.Errorf("%s is empty; expected the model", path)
+	case strings.HasPrefix(string(data), pointer):
+		return fmt.Errorf("%s is a Git LFS pointer; fetch the model with `git lfs pull`", path)
+	}
+	return nil
 }
 
 // isCPUOnly, merges and requireTensors may be called on nil, which stands for a plain Python model.

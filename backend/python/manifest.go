@@ -1,17 +1,19 @@
 package python
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/textfile"
 )
 
 const manifestFile = "backend.json"
@@ -29,17 +31,28 @@ type manifest struct {
 	Settings []string
 }
 
-func readManifest(folder fs.FS) (m manifest, err error) {
-	text, err := fs.ReadFile(folder, manifestFile)
+// readManifest takes an absolute path, or the relative one of a shipped backend.
+func readManifest(file string) (m manifest, err error) {
+	var text string
+	if filepath.IsAbs(file) {
+		text, err = textfile.Read(file)
+	} else {
+		var data []byte
+		data, err = sources.ReadFile(path.Join("worker", filepath.ToSlash(file)))
+		text = string(data)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return m, nil
 	}
 	if err == nil {
-		decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\uFEFF"))))
+		decoder := json.NewDecoder(strings.NewReader(text))
 		decoder.DisallowUnknownFields()
 		err = decoder.Decode(&m)
 	}
-	return m, err
+	if err != nil {
+		return manifest{}, fmt.Errorf("%s: %w", file, err)
+	}
+	return m, nil
 }
 
 // check compares a config with the manifest. It warns of parameters that have no effect.

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/internal/logging"
@@ -48,8 +50,22 @@ func (r report) print(out io.Writer) {
 	}
 	fmt.Fprint(out, gap)
 	for _, m := range r.Models {
-		fmt.Fprintf(out, "%-12s %s\n", m.Verdict, cell(m.Name))
+		fmt.Fprintf(out, "%-12s %s%s\n", m.Verdict, cell(m.Name), m.needs())
 	}
+}
+
+// needs names the Python packages that must be installed first, if there are any.
+func (m modelReport) needs() string {
+	var packages []string
+	for _, p := range m.Problems {
+		if p.Package != "" && !slices.Contains(packages, p.Package) {
+			packages = append(packages, p.Package)
+		}
+	}
+	if packages == nil {
+		return ""
+	}
+	return " (needs " + strings.Join(packages, ", ") + ")"
 }
 
 // printProblems writes them as compilers do, so that editors can jump to them.

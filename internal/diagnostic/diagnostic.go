@@ -27,6 +27,8 @@ type Problem struct {
 	Line     int      `json:"line,omitempty"`
 	Field    string   `json:"field,omitempty"`
 	Message  string   `json:"message"`
+	// Package names the Python package whose absence is the problem.
+	Package string `json:"-"`
 }
 
 func (p Problem) Error() string {

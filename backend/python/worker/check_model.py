@@ -57,7 +57,8 @@ def missing_modules(path: str) -> list[str]:
     """Follows the imports of a file, and of the files beside it that it imports."""
     folder = os.path.dirname(path)
     sys.path.append(folder)
-    if not path.startswith(failures.WORKER_FOLDER):  # Beside a shipped backend lie only others.
+    is_shipped = path.startswith(failures.WORKER_FOLDER)
+    if not is_shipped:  # Beside a shipped backend lie only others.
         sys.path.append(os.path.dirname(folder))
     found, files = {"c_python_backend_utils": True, "__main__": True}, [path]
     for file in files:
@@ -67,7 +68,7 @@ def missing_modules(path: str) -> list[str]:
             tree = ast.parse(source, file)
         except (OSError, SyntaxError, ValueError):
             continue  # The load will report it, if the file is really imported.
-        if b"sys.path" in source:
+        if b"sys.path" in source and not is_shipped:
             return []  # Only running it would tell where it finds its modules.
         for module in imports(tree):
             if module not in found:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
+from nerite_worker import failures
 
 Array = np.ndarray[Any, Any]
 Value = TypeVar("Value", bool, int, float, str)
@@ -94,8 +95,12 @@ class FrameworkModel:
 
     def _respond(self, request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
         wanted = sorted(request.requested_output_names().union(self.config.state_outputs))
-        outputs = self.predict({tensor.name(): tensor for tensor in request.inputs()}, wanted)
-        return pb_utils.InferenceResponse(_tensor(name, outputs[name]) for name in wanted)
+        try:
+            outputs = self.predict({tensor.name(): tensor for tensor in request.inputs()}, wanted)
+            return pb_utils.InferenceResponse(_tensor(name, outputs[name]) for name in wanted)
+        except Exception as error:  # The other requests of the batch still get their answers.
+            pb_utils.Logger.log_error(f"predict failed: {failures.report(error)}")
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError(failures.summary(error)))
 
 
 def _tensor(name: str, value: Array | pb_utils.Tensor) -> pb_utils.Tensor:

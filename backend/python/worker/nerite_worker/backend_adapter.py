@@ -14,6 +14,7 @@ from . import failures, triton_adapter
 class Adapter(triton_adapter.Adapter):
     def on_load(self, argument: Any) -> None:
         _server.model_dir = argument["model_dir"]
+        failures.is_shipped = not os.path.isabs(self.model_file)
         nerite_backend.SETTINGS.update(argument["settings"])
         nerite_backend.FrameworkModel.require_gpu = argument["require_gpu"]
         # As in Triton, only the backend's folder is searched for modules, and not the model's.

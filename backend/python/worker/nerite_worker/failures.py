@@ -21,6 +21,8 @@ PACKAGES = {
 }
 # The folder that holds the model's config, once the adapter knows it.
 model_folder = ""
+# Whether a shipped backend runs the model. All that it can lack is a package.
+is_shipped = False
 
 
 def summary(error: BaseException) -> str:
@@ -38,7 +40,7 @@ def remedy(module: str) -> str:
     """Returns what to do about a missing module. Not every one is a package to install."""
     if found := find_in_model(module):
         return f"The model has {found}, but that is not in a folder on sys.path"
-    if module in PACKAGES:
+    if module in PACKAGES or is_shipped:
         return f"Install it with: {install_command(module)}"
     if module in sys.stdlib_module_names:
         return "It belongs to the standard library, and this build of Python lacks it"

@@ -86,7 +86,9 @@ def encode_parameters(parameters: Parameters) -> str:
         raise TritonModelException(f"Expect parameters to be None or dict, got {type(parameters)}")
     for key, value in parameters.items():
         if not isinstance(key, str):
-            raise TritonModelException(f"Expect parameters keys to have type str, found type {type(key)}: {key!r}")
+            raise TritonModelException(
+                f"Expect parameters keys to have type str, found type {type(key)}: {key!r}"
+            )
         if not isinstance(value, str | int | float):
             raise TritonModelException(
                 f"Expect parameters values to have type bool/int/str, found type {type(value)}: "

@@ -2,13 +2,19 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import treelite
 import triton_python_backend_utils as pb_utils
 from nerite_backend import Array, Config, FrameworkModel
+
+# Between two short batches, OpenMP's threads would spin on the cores that the server needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+import treelite  # noqa: E402
 
 INPUT, OUTPUT = "input__0", "output__0"
 FILES = {
@@ -27,20 +33,27 @@ def load_forest(config: Config) -> Any:
     if by_name and os.path.exists(usual := os.path.join(folder, FILES[kind])):
         path = usual  # The server takes the first file that it finds, and there may be several.
     try:
+        return read_file(path, kind, config.parameter("xgboost_allow_unknown_field", False))
+    except (treelite.TreeliteError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read as model_type {kind!r}: {error}") from None
+
+
+def read_file(path: str, kind: str, lenient: bool) -> Any:
+    if kind == "treelite_checkpoint":
+        return treelite.Model.deserialize(path)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as plain:
+        if kind in ("lightgbm", "xgboost_json"):  # Treelite does not expect a byte order mark.
+            plain.write(Path(path).read_text(encoding="utf-8-sig"))
+            plain.flush()
+            path = plain.name
         if kind == "lightgbm":
             return treelite.frontend.load_lightgbm_model(path)
-        if kind == "treelite_checkpoint":
-            return treelite.Model.deserialize(path)
         with open(path, "rb") as file:  # Since 2.1, XGBoost writes UBJSON to xgboost.model.
-            is_binary = kind == "xgboost" and file.read(1) != b"{"
-        if is_binary:
-            return treelite.frontend.load_xgboost_model_legacy_binary(path)
-        lenient = config.parameter("xgboost_allow_unknown_field", False)
+            if kind == "xgboost" and file.read(1) != b"{":
+                return treelite.frontend.load_xgboost_model_legacy_binary(path)
         return treelite.frontend.load_xgboost_model(
             path, format_choice="inspect", allow_unknown_field=lenient
         )
-    except (treelite.TreeliteError, ValueError) as error:
-        raise ValueError(f"{path} cannot be read as model_type {kind!r}: {error}") from None
 
 
 class TritonPythonModel(FrameworkModel):
@@ -60,7 +73,9 @@ class TritonPythonModel(FrameworkModel):
             raise ValueError(f"the config must have the one input {INPUT!r}, not {config.inputs}")
         features = self.forest.num_feature
         if (width := config.fields["input"][0]["dims"][-1]) not in (-1, features):
-            raise ValueError(f"{INPUT} has {width} features in the config, but {features} in the model")
+            raise ValueError(
+                f"{INPUT} has {width} features in the config, but {features} in the model"
+            )
         given = self._scores(np.zeros((1, features), np.float32)).shape[1]
         if -1 not in self.row and math.prod(self.row) != given:
             raise ValueError(
@@ -81,9 +96,10 @@ class TritonPythonModel(FrameworkModel):
     def predict(self, inputs: dict[str, pb_utils.Tensor], wanted: list[str]) -> Mapping[str, Array]:
         rows = inputs[INPUT].as_numpy()
         if rows.shape[-1] != self.forest.num_feature:  # Treelite would take the rest for missing.
-            raise ValueError(f"{INPUT} has {rows.shape[-1]} features; expected {self.forest.num_feature}")
+            raise ValueError(
+                f"{INPUT} has {rows.shape[-1]} features; expected {self.forest.num_feature}"
+            )
         scores = self._scores(rows.reshape(-1, rows.shape[-1])).astype(self.dtype, copy=False)
-        if -1 in self.row:
-            return {OUTPUT: scores}
-        # Triton leaves a dimension of 1 out, so clients expect one value for each row.
-        return {OUTPUT: scores.reshape(len(scores), *self.row)}
+        row = scores.shape[1:] if -1 in self.row else self.row
+        # Triton leaves out a dimension of 1, so its clients expect the shape [rows] there.
+        return {OUTPUT: scores.reshape(len(scores), *(dim for dim in row if dim != 1))}

@@ -39,7 +39,11 @@ class TritonPythonModel(FrameworkModel):
         """Under Triton's Python runtime, a model.pt beside a model.py holds only the weights."""
         source = os.path.join(pb_utils.get_model_dir(), "model.py")
         is_weights = os.path.basename(self.config.path) == "model.pt" and os.path.exists(source)
-        return source if is_weights and self.config.fields.get("runtime") == "model.py" else self.config.path
+        return (
+            source
+            if is_weights and self.config.fields.get("runtime") == "model.py"
+            else self.config.path
+        )
 
     def predict(
         self, inputs: dict[str, pb_utils.Tensor], wanted: list[str]

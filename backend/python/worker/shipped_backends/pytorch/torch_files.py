@@ -33,6 +33,9 @@ def load_program(path: str, device: Any) -> Program:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = ["/" + name for name in archive.namelist()]
+            code = (archive.read(name[1:]) for name in members if name.endswith((".py", ".json")))
+            if any(b"ops.torchvision." in text for text in code):
+                importlib.import_module("torchvision")  # Triton has its operators built in.
 
     def holds(part: str) -> bool:
         return any(part in member for member in members)
@@ -83,7 +86,9 @@ def _from_class(path: str, device: Any) -> Program:
     assert spec and spec.loader  # The name ends in .py.
     source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(source)
-    classes = [c for _, c in inspect.getmembers(source, inspect.isclass) if issubclass(c, torch.nn.Module)]
+    classes = [
+        c for _, c in inspect.getmembers(source, inspect.isclass) if issubclass(c, torch.nn.Module)
+    ]
     if not classes:
         raise ValueError(f"{path} defines no subclass of torch.nn.Module")
     # Triton takes the first by name. A class of the file itself goes before an imported one.

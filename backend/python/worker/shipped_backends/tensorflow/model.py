@@ -108,9 +108,13 @@ class TritonPythonModel(FrameworkModel):
 def check_tensor(field: str, declared: dict[str, Any], tensor: Any, batched: bool) -> None:
     what = f"{field} {declared['name']!r}"
     if declared["data_type"] != (actual := config_type(tensor.dtype)):
-        raise ValueError(f"{what} is {declared['data_type']} in the config, but {actual} in the model")
+        raise ValueError(
+            f"{what} is {declared['data_type']} in the config, but {actual} in the model"
+        )
     dims = declared["reshape"]["shape"] if "reshape" in declared else declared["dims"]
     shape = [None if dim < 0 else dim for dim in [-1] * batched + dims]
     is_checked = field == "input" and not declared.get("allow_ragged_batch")
     if is_checked and not tensor.shape.is_compatible_with(shape):
-        raise ValueError(f"{what} has the shape {shape} in the config, but {tensor.shape} in the model")
+        raise ValueError(
+            f"{what} has the shape {shape} in the config, but {tensor.shape} in the model"
+        )

@@ -19,7 +19,10 @@ def read_signature(config: Config) -> tuple[list[str], Any]:
     """Returns the tags of the graph to serve, and its signature. It reads no weights."""
     if not os.path.isdir(config.path):
         raise ValueError(f"{config.path} must be a SavedModel's folder, with saved_model.pb in it")
-    graphs = {",".join(sorted(g.meta_info_def.tags)): g for g in parse_saved_model(config.path).meta_graphs}
+    graphs = {
+        ",".join(sorted(g.meta_info_def.tags)): g
+        for g in parse_saved_model(config.path).meta_graphs
+    }
     tags = ",".join(sorted(map(str.strip, config.parameter("TF_GRAPH_TAG", "").split(","))))
     graph = _choose("TF_GRAPH_TAG", tags, "serve", graphs)
     # TensorFlow keeps its own operations as signatures whose names begin with two underscores.
@@ -65,7 +68,9 @@ def complete(config: Config, signature: Any, default_batch_size: int) -> None:
         if declared.get("dims"):
             continue
         if (shape := _shape(tensor)) is None:
-            raise ValueError(f"the model gives {declared['name']!r} no rank; write its dims in the config")
+            raise ValueError(
+                f"the model gives {declared['name']!r} no rank; write its dims in the config"
+            )
         declared["dims"] = shape[1:] if fields.get("max_batch_size") else shape
         if not declared["dims"]:
             declared |= {"dims": [1], "reshape": {"shape": []}}
