@@ -13,7 +13,7 @@ import xgboost
 from sklearn.ensemble import RandomForestClassifier
 
 from frameworks.exports import FOUR_AT_ONCE, assert_same, noise, parameters
-from repository import config
+from repository import config, instances
 from wire import refused
 
 WHOLE = noise(200, 4)
@@ -124,7 +124,7 @@ def test_a_checkpoint_gives_scikit_learns_answers(models, labels, width):
 
 
 def test_requests_share_a_batch_and_the_file_may_have_any_name(models, binary):
-    extra = f'default_model_filename: "arbres é.json" instance_group {{ kind: KIND_GPU }} {FOUR_AT_ONCE}'
+    extra = f'default_model_filename: "arbres é.json" {instances(1, "KIND_GPU")} {FOUR_AT_ONCE}'
     data = codecs.BOM_UTF8 + saved(binary)
     name = models.load(
         forest("arbres é.json", data, 2, extra, model_type="xgboost_json", **CHANCES)

@@ -207,7 +207,8 @@ class Sum(nn.Module):
 
 
 SEQUENCES = """sequence_batching {
-  control_input { name: "START__2" control { kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 1] } }
+  control_input { name: "START__2"
+    control { kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 1] } }
   state { input_name: "STATE__1" output_name: "NEXT__1" data_type: TYPE_FP32 dims: [3]
     initial_state { name: "zero" data_type: TYPE_FP32 dims: [3] zero_data: true } } }"""
 

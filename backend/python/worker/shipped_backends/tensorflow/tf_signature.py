@@ -36,7 +36,8 @@ def _choose(parameter: str, given: str, usual: str, choices: dict[str, Any]) -> 
     name = given or (next(iter(choices)) if len(choices) == 1 else usual)
     if name not in choices:
         raise ValueError(
-            f"the SavedModel has no {name!r}; set the parameter {parameter} to one of {sorted(choices)}"
+            f"the SavedModel has no {name!r}; "
+            f"set the parameter {parameter} to one of {sorted(choices)}"
         )
     return choices[name]
 
@@ -77,7 +78,7 @@ def complete(config: Config, signature: Any, default_batch_size: int) -> None:
 
 
 def _has_batch(declared: dict[str, Any], tensor: Any) -> bool:
-    """Returns whether the tensor's first dimension is open, and left out of any dims it is given."""
+    """Returns whether the tensor's first dimension is open, and left out of the config's dims."""
     shape = _shape(tensor)
     if not shape or shape[0] != -1:
         return False
