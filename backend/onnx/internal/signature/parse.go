@@ -32,7 +32,9 @@ type span struct{ start, end int64 }
 // A field of a message holds a number or a body, as its wire type says.
 type field struct {
 	id     protowire.Number
+	kind   protowire.Type
 	number uint64
+	start  int64 // Of the tag.
 	body   span
 }
 
@@ -51,6 +53,8 @@ type parser struct {
 
 func parse(file io.ReaderAt, size int64) (*parser, error) {
 	p := &parser{file: file, size: size, initializers: map[string]bool{}, externalFiles: map[string]bool{}}
+	p.findExternal(span{0, size}, "model", 0) // It goes first, because it bounds the nesting.
+	p.Graph, p.Functions = &Graph{}, map[string]*Graph{}
 	var version uint64
 	for f := range p.fields(span{0, size}) {
 		switch f.id {
@@ -58,9 +62,12 @@ func parse(file io.ReaderAt, size int64) (*parser, error) {
 			version = f.number
 		case modelGraph:
 			p.graph(f.body)
+			p.readGraph(f.body, p.Graph)
+		case modelFunction:
+			op, body := p.function(f.body)
+			p.Functions[op] = body
 		}
 	}
-	p.findExternal(span{0, size}, "model", 0)
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -112,11 +119,16 @@ func (p *parser) next(rest span) (f field, ok bool) {
 	if tagSize < 0 {
 		return f, false
 	}
-	f.id = id
+	f.id, f.kind, f.start = id, kind, rest.start
 	var size int
-	if kind == protowire.VarintType || kind == protowire.BytesType {
+	switch kind {
+	case protowire.VarintType, protowire.BytesType:
 		f.number, size = protowire.ConsumeVarint(head[tagSize:])
-	} else {
+	case protowire.Fixed32Type:
+		var bits uint32
+		bits, size = protowire.ConsumeFixed32(head[tagSize:])
+		f.number = uint64(bits)
+	default:
 		size = protowire.ConsumeFieldValue(id, kind, head[tagSize:])
 	}
 	start := rest.start + int64(tagSize+size)
@@ -159,11 +171,11 @@ func (p *parser) initializer(tensor span) {
 
 // toTensors lists, for each message of onnx.proto, the fields through which a tensor is reached.
 var toTensors = map[string]map[protowire.Number]string{
-	"model":     {modelGraph: "graph", 25: "function"},
-	"function":  {7: "node", 11: "attribute"},
-	"graph":     {1: "node", graphInitializer: "tensor", graphSparse: "sparse"},
-	"node":      {5: "attribute"},
-	"attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+	"model":     {modelGraph: "graph", modelFunction: "function"},
+	"function":  {functionNode: "node", functionDefault: "attribute"},
+	"graph":     {graphNode: "node", graphInitializer: "tensor", graphSparse: "sparse"},
+	"node":      {nodeAttribute: "attribute"},
+	"attribute": {attributeTensor: "tensor", attributeGraph: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
 	"sparse":    {sparseValues: "tensor", 2: "tensor"},
 }
 

@@ -1,4 +1,4 @@
-// Package signature reads the inputs and outputs of an ONNX file without loading its weights.
+// Package signature reads the inputs, outputs and graph of an ONNX file without loading its weights.
 package signature
 
 import (
@@ -21,6 +21,9 @@ type Signature struct {
 	ExternalFiles []string
 	// Bytes is the size of the file together with its external weights.
 	Bytes int64
+	// Graph is nil for a file in ONNX Runtime's own format. Functions are the file's own operators.
+	Graph     *Graph
+	Functions map[string]*Graph
 }
 
 // A Value is one input or output.
