@@ -47,6 +47,8 @@ type Spec struct {
 	Dir, VersionDir string
 	// Complete is false when the config has to be taken as it is written.
 	Complete bool
+	// Unbatched is true when the config was written with a max_batch_size of 0, which is then to be kept.
+	Unbatched bool
 	// Log names the model and version in every entry.
 	Log  *zap.Logger
 	Host Host

@@ -42,7 +42,7 @@ func NewLayout(config *inference.ModelConfig, padding Padding) *Layout {
 // Fits reports whether two requests with these inputs can share a batch. They need the same inputs
 // in the same shapes, apart from the batch dimension, ragged inputs and axes that can be padded.
 func (l *Layout) Fits(a, b []Tensor) bool {
-	if len(a) != len(b) {
+	if len(a) != len(b) || l.padding.Mask != "" && (l.Length(a) == 0) != (l.Length(b) == 0) {
 		return false
 	}
 	for i := range a {

@@ -14,6 +14,9 @@ type Padding struct {
 	Fill map[string][]byte
 	// Trim holds the axes along which an output is cut back to each request's own length.
 	Trim map[string][]int
+	// Mask may name a padded input of two dimensions. A request is then padded only if each of its
+	// rows begins with a 1, because a row that attends to nothing of its own would see the padding.
+	Mask string
 }
 
 // Length returns the size that a request's padded inputs have along their axes. It is zero, and
@@ -28,10 +31,22 @@ func (l *Layout) Length(inputs []Tensor) (length int64) {
 			if axis >= len(shape) || shape[axis] == 0 || length != 0 && length != shape[axis] {
 				return 0
 			}
+			if inputs[i].Name == l.padding.Mask && !beginsWithOnes(&inputs[i]) {
+				return 0
+			}
 			length = shape[axis]
 		}
 	}
 	return length
+}
+
+func beginsWithOnes(mask *Tensor) bool {
+	for row := range slices.Chunk(mask.Data, stride(mask, 1)) {
+		if row[0] != 1 || slices.ContainsFunc(row[1:mask.Type.Size()], func(b byte) bool { return b != 0 }) {
+			return false
+		}
+	}
+	return true
 }
 
 // paddedLength returns what a batch is padded to, or zero if it needs no padding.

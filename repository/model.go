@@ -112,7 +112,8 @@ func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Pr
 	err := guard(func() (err error) {
 		m.opened, err = p.Backend.Open(ctx, backend.Spec{
 			Config: m.Config, Version: m.Version, Dir: p.Dir, VersionDir: p.Dirs[m.Version],
-			Complete: !m.repository.options.Strict || m.files != nil && m.files.step, Log: m.log, Host: &host{model: m, instance: noInstance},
+			Complete: !m.repository.options.Strict || m.files != nil && m.files.step, Unbatched: p.File.Unbatched(),
+			Log: m.log, Host: &host{model: m, instance: noInstance},
 		})
 		return err
 	})
@@ -127,6 +128,7 @@ func (m *Model) prepare(ctx context.Context, p *folder.Contents) []diagnostic.Pr
 	labels, unread := p.ReadLabels()
 	m.labels, problems = labels, append(problems, unread...)
 	m.signature = newSignature(m.Config)
+	m.signature.lenient, _ = m.opened.(lenient)
 	if unchecked, ok := m.opened.(backend.Unchecked); ok && unchecked.Unchecked() {
 		m.signature.open = true
 	}

@@ -2,6 +2,7 @@ package repository
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,15 @@ type signature struct {
 	outputNames     []string
 	// open is true for a model that takes and returns any tensors.
 	open bool
+	// lenient is nil unless the model takes more than its config describes.
+	lenient lenient
+}
+
+// lenient is implemented by a backend.Model that completes its config with what a file says, and
+// does not hold requests to the parts that it has made up.
+type lenient interface {
+	TakesShape(input string, shape []int64) bool
+	TakesAnyRows() bool
 }
 
 // A port is a declared tensor. Its shapes begin with -1 for the batch dimension, if there is one.
@@ -102,7 +112,7 @@ func (s *signature) checkInputs(given []backend.Tensor) (inputs []backend.Tensor
 		if err := s.checkInput(t, p); err != nil {
 			return nil, 0, err
 		}
-		if inputs[at] = *t; p.reshaped {
+		if inputs[at] = *t; p.reshaped && backend.Fits(p.shape, t.Shape) {
 			inputs[at].Shape = reshape(t.Shape, p.shape, p.inner)
 		}
 	}
@@ -143,7 +153,7 @@ func (s *signature) checkInput(t *backend.Tensor, p *port) error {
 	if slices.ContainsFunc(t.Shape, func(dim int64) bool { return dim < 0 }) {
 		return invalid("All input dimensions should be specified for input '%s' for model '%s', got %s", t.Name, s.model, shapeText(t.Shape))
 	}
-	if !backend.Fits(p.shape, t.Shape) {
+	if !backend.Fits(p.shape, t.Shape) && !s.takesShape(t) {
 		hint := ""
 		if s.maxRows > 0 && backend.Fits(p.shape[1:], t.Shape) {
 			hint = ". The model batches, so the shape begins with the number of rows, even if that is 1"
@@ -152,6 +162,10 @@ func (s *signature) checkInput(t *backend.Tensor, p *port) error {
 			t.Name, s.model, shapeText(p.shape), shapeText(t.Shape), hint)
 	}
 	return s.checkData(t)
+}
+
+func (s *signature) takesShape(t *backend.Tensor) bool {
+	return s.lenient != nil && (s.maxRows == 0 || len(t.Shape) > 0) && s.lenient.TakesShape(t.Name, t.Shape)
 }
 
 func (s *signature) checkData(t *backend.Tensor) error {
@@ -182,7 +196,7 @@ func (s *signature) countRows(given []backend.Tensor) (int, error) {
 				t.Name, s.model, t.Shape[0], given[0].Name, rows)
 		}
 	}
-	if rows > s.maxRows {
+	if rows > s.maxRows && (s.lenient == nil || !s.lenient.TakesAnyRows() || rows > math.MaxInt32) {
 		return 0, invalid("inference request batch-size must be <= %d for '%s', but input '%s' has %d rows",
 			s.maxRows, s.model, given[0].Name, rows)
 	}

@@ -109,7 +109,7 @@ func TestCancelledRequestIsLeftOutOfItsBatch(t *testing.T) {
 
 func TestOutputWithOtherRowsThanTheBatchIsAnError(t *testing.T) {
 	r := serve(t, g.Model(g.Input("x FP32 [n]"), g.Output("y FP32 [kept]"), g.Initializer(tensor("zero", nil, float32(0))),
-		g.Node("keep = Greater x zero"), g.Node("y = Compress x keep")), "")
+		g.Node("keep = Greater x zero"), g.Node("y = Compress x keep")), "max_batch_size: 4")
 	calls := []*call{r.call(tensor("x", shape(2), float32(1), -2)), r.call(tensor("x", shape(2), float32(3), 4))}
 	r.execute(calls...)
 	mentions(t, calls[0].err, "output 'y' has shape [1]", "batch size is 2", "max_batch_size: 0")

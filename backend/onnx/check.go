@@ -91,7 +91,7 @@ func (c checker) inputs() {
 				"remove optional, or give the model an initializer of that name", d.name)
 		}
 		if !input.AllowRaggedBatch {
-			c.shape(d, v, true)
+			c.shape(d, v, "input")
 		} else if v.Shape != nil && !slices.Equal(v.Shape, []int64{-1}) {
 			c.refuse(d.field+".allow_ragged_batch", "a ragged input reaches the model flattened, in the shape [-1], but the "+
 				"model's '%s' has shape %s; remove allow_ragged_batch", d.name, v.ShapeText())
@@ -117,7 +117,7 @@ func (c checker) outputs() {
 	for i, output := range c.config.Output {
 		d := declare("output", i, output.Name, output.DataType, output.Dims, output.Reshape)
 		if v := c.value(d, "output", c.file.Outputs); v != nil && scatterSource(c.config, d.name) == "" {
-			c.shape(d, v, false)
+			c.shape(d, v, "output")
 		}
 	}
 	states := c.config.GetSequenceBatching().GetState()
@@ -161,7 +161,7 @@ func tensorNames(values []signature.Value) string {
 	return strings.Join(names, ", ")
 }
 
-func (c checker) shape(d declared, v *signature.Value, isInput bool) {
+func (c checker) shape(d declared, v *signature.Value, kind string) {
 	field, batching := d.field+".dims", c.config.MaxBatchSize > 0
 	if d.reshaped {
 		field = d.field + ".reshape"
@@ -171,17 +171,22 @@ func (c checker) shape(d declared, v *signature.Value, isInput bool) {
 		full, note = append([]int64{-1}, d.dims...), " (max_batch_size adds the first dimension)"
 	}
 	switch {
+	case slices.Contains(d.dims, 0) && !slices.Contains(v.Shape, 0):
+		c.refuse(field, "model %s '%s' dimension must be integer >= 1, or -1 to indicate a variable-size dimension for %s. It is %s; write %s",
+			kind, d.name, c.config.Name, shapeText(d.dims), c.dimsLine(v))
 	case v.Shape == nil:
+	// A config may have been written for what the file states of an output. Where the rank of that is
+	// missing or wrong, Triton takes the output for a scalar, and so asks for ones.
+	case kind == "output" && (v.Stated == nil || agree(v.Stated, full, batching) || len(v.Stated) != len(v.Shape) && allOnes(d.dims)):
 	case v.Scalar():
-		if slices.ContainsFunc(d.dims, func(dim int64) bool { return dim != 1 }) {
+		if !allOnes(d.dims) {
 			c.refuse(field, "tensor '%s' is a scalar in the model, but has shape %s in the config; write dims: [1]", d.name, shapeText(d.dims))
 		}
 	case batching && v.Shape[0] != -1:
 		c.refuse("max_batch_size", "tensor '%s' has shape %s in the model, but %s in the config%s: for the model to support "+
 			"batching the first dimension must be -1; write max_batch_size: 0, and dims: %s for '%[1]s'",
 			d.name, v.ShapeText(), shapeText(full), note, shapeText(v.Shape))
-	// Exporters often leave a stale size on an output, so there the config may be the vaguer one.
-	case !slices.EqualFunc(v.Shape, full, func(model, config int64) bool { return model == -1 || model == config || config == -1 && !isInput }):
+	case !agree(v.Shape, full, batching):
 		fix := c.dimsLine(v)
 		if d.reshaped {
 			fix = "reshape { shape: " + shapeText(v.Shape[len(full)-len(d.dims):]) + " }"
@@ -189,6 +194,15 @@ func (c checker) shape(d declared, v *signature.Value, isInput bool) {
 		c.refuse(field, "%s: tensor '%s' has shape %s in the model, but %s in the config%s; write %s",
 			c.mismatch(d.name, v.Shape, full), d.name, v.ShapeText(), shapeText(full), note, fix)
 	}
+}
+
+// agree reports whether a tensor can have both shapes. Either may be the vaguer one.
+func agree(model, config []int64, batching bool) bool {
+	return slices.EqualFunc(model, config, func(a, b int64) bool { return a == b || a == -1 || b == -1 }) && (!batching || model[0] == -1)
+}
+
+func allOnes(dims []int64) bool {
+	return !slices.ContainsFunc(dims, func(dim int64) bool { return dim != 1 })
 }
 
 // mismatch returns Triton's phrase for a shape that differs from the model's.

@@ -4,29 +4,47 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
+// A completion is what the server has added to a config. That describes the model, as it does in
+// Triton, but unlike what a user writes it forbids nothing that the runtime can run.
+type completion struct {
+	// inputs are those that were read from the file.
+	inputs []signature.Value
+	// anyRows is set if max_batch_size is the server's own choice.
+	anyRows bool
+	// independent is set if the rows are shown not to depend on each other.
+	independent bool
+	// encoder is set for such a model if it also takes a batch of texts.
+	encoder bool
+}
+
+// TakesShape reports whether the runtime takes an input in a shape that the config does not describe.
+func (c *completion) TakesShape(input string, shape []int64) bool {
+	v := signature.Find(c.inputs, input)
+	return v != nil && (v.Shape == nil || backend.Fits(v.Shape, shape))
+}
+
+// TakesAnyRows reports whether a request may have more rows than max_batch_size.
+func (c *completion) TakesAnyRows() bool { return c.anyRows }
+
 // complete fills in the inputs or outputs of a config that lists none, and with them batching.
 // As in Triton, a config that lists both is left alone.
-func complete(config *inference.ModelConfig, file *signature.Signature, defaultMaxBatchSize int, found *findings) {
-	if len(config.Input) > 0 && len(config.Output) > 0 {
-		return
+func complete(spec backend.Spec, file *signature.Signature, s settings, found *findings) (c completion) {
+	config := spec.Config
+	if !spec.Complete || len(config.Input) > 0 && len(config.Output) > 0 {
+		return c
 	}
+	c.completeBatching(spec, file, s)
 	inputs, outputs := clientInputs(config, file), clientOutputs(config, file, found)
-	if canBatch(file) {
-		if config.MaxBatchSize == 0 {
-			config.MaxBatchSize = int32(defaultMaxBatchSize)
-		}
-		if config.MaxBatchSize > 1 && config.SchedulingChoice == nil {
-			config.SchedulingChoice = &inference.ModelConfig_DynamicBatching{DynamicBatching: &inference.ModelDynamicBatching{}}
-		}
-	}
 	batching := config.MaxBatchSize > 0
 	if len(config.Input) == 0 {
+		c.inputs = inputs
 		for _, v := range inputs {
-			dims, reshape := configDims(&v, "input", batching, found)
+			dims, reshape := dimsOf(&v, batching)
 			config.Input = append(config.Input, &inference.ModelInput{
 				Name: v.Name, DataType: inference.DataType(v.Type), Dims: dims, Reshape: reshape,
 			})
@@ -34,12 +52,13 @@ func complete(config *inference.ModelConfig, file *signature.Signature, defaultM
 	}
 	if len(config.Output) == 0 {
 		for _, v := range outputs {
-			dims, reshape := configDims(&v, "output", batching, found)
+			dims, reshape := dimsOf(&v, batching)
 			config.Output = append(config.Output, &inference.ModelOutput{
 				Name: v.Name, DataType: inference.DataType(v.Type), Dims: dims, Reshape: reshape,
 			})
 		}
 	}
+	return c
 }
 
 // clientInputs returns the inputs that a client must send, by name as Triton lists them.
@@ -66,26 +85,12 @@ func byName(values []signature.Value) []signature.Value {
 	return slices.CompactFunc(values, func(a, b signature.Value) bool { return a.Name == b.Name })
 }
 
-// canBatch reports whether every tensor that a run needs or gives starts with a dimension that varies.
-func canBatch(file *signature.Signature) bool {
-	return !slices.ContainsFunc(slices.Concat(file.Inputs, file.Outputs), func(v signature.Value) bool {
-		return v.Type != 0 && !v.Optional && (len(v.Shape) == 0 || v.Shape[0] != -1)
-	})
-}
-
-// configDims returns how a config declares a value.
-func configDims(v *signature.Value, kind string, batching bool, found *findings) ([]int64, *inference.ModelTensorReshape) {
-	if v.Shape == nil {
-		found.refuse(kind, "the ONNX file does not state the shape of '%s', so the config must list every %s; write "+
-			"%s { name: %q data_type: %v dims: [ ... ] }", v.Name, kind, kind, v.Name, inference.DataType(v.Type))
-	}
-	return dimsOf(v, batching)
-}
-
 // dimsOf returns a value's shape without the batch dimension. A config has no way to write an
-// empty shape but as [1].
+// empty shape but as [1], or one of unknown rank but as [-1].
 func dimsOf(v *signature.Value, batching bool) ([]int64, *inference.ModelTensorReshape) {
 	switch {
+	case v.Shape == nil:
+		return []int64{-1}, nil
 	case len(v.Shape) == 0:
 		return []int64{1}, nil
 	case !batching:

@@ -18,11 +18,13 @@ func both(declaration string) string {
 	return ` input { name: "x" data_type: TYPE_FP32 ` + declaration + ` } output { name: "y" data_type: TYPE_FP32 ` + declaration + ` } `
 }
 
-// withMaps has the outputs of a scikit-learn export.
-func withMaps() []byte {
-	maps := g.Field(12, g.Field(1, g.Part("scores")), g.Field(2, g.Field(4, g.Field(1, g.Field(5, g.Number(1, 7), g.Field(2, g.Field(1, g.Number(1, 1))))))))
-	return g.Model(g.Input("x FP32 [n 2]"), g.Output("y FP32 [n 2]"), maps,
-		g.Node("y = Neg x"), g.Node("scores = ai.onnx.ml/ZipMap x", g.Ints("classlabels_int64s", 0, 1)))
+func withSequence() []byte {
+	sequence := g.Field(12, g.Field(1, g.Part("scores")), g.Field(2, g.Field(4, g.Field(1, g.Field(1, g.Number(1, 1))))))
+	return negation("FP32 [n 2]", g.Output("y FP32 [n 2]"), sequence, g.Node("scores = SequenceConstruct x"))
+}
+
+func negation(input string, rest ...g.Part) []byte {
+	return g.Model(append(rest, g.Input("x "+input), g.Node("y = Neg x"))...)
 }
 
 func TestCompletion(t *testing.T) {
@@ -31,14 +33,21 @@ func TestCompletion(t *testing.T) {
 		file          []byte
 		written, want string
 	}{
-		"a varying first dimension is the batch": {identity("FP32 [n 3 m]"), "", batches + both("dims: [3, -1]")},
-		"a fixed one is not":                     {identity("FP32 [2 3]"), "", both("dims: [2, 3]")},
-		"rows of one value are reshaped":         {identity("FP32 [n]"), "", batches + both("dims: 1 reshape {}")},
-		"a scalar has shape 1":                   {identity("FP32 []"), "", both("dims: 1")},
-		"max_batch_size is kept":                 {identity("FP32 [n 3]"), "max_batch_size: 16", "max_batch_size: 16 dynamic_batching {}" + both("dims: 3")},
-		"a batch of one needs no batcher":        {identity("FP32 [n 3]"), "max_batch_size: 1", "max_batch_size: 1" + both("dims: 3")},
-		"a full config is left alone":            {identity("FP32 [n 3]"), both("dims: [-1, 3]"), both("dims: [-1, 3]")},
-		"maps are left out":                      {withMaps(), "", batches + both("dims: 2")},
+		"a varying first dimension is the batch":    {identity("FP32 [n 3 m]"), "", batches + both("dims: [3, -1]")},
+		"a fixed one is not":                        {identity("FP32 [2 3]"), "", both("dims: [2, 3]")},
+		"rows of one value are reshaped":            {identity("FP32 [n]"), "", batches + both("dims: 1 reshape {}")},
+		"a scalar has shape 1":                      {identity("FP32 []"), "", both("dims: 1")},
+		"max_batch_size is kept":                    {identity("FP32 [n 3]"), "max_batch_size: 16", "max_batch_size: 16 dynamic_batching {}" + both("dims: 3")},
+		"a batch of one needs no batcher":           {identity("FP32 [n 3]"), "max_batch_size: 1", "max_batch_size: 1" + both("dims: 3")},
+		"a full config is left alone":               {identity("FP32 [n 3]"), both("dims: [-1, 3]"), both("dims: [-1, 3]")},
+		"a sequence is left out":                    {withSequence(), "", batches + both("dims: 2")},
+		"a size of 0 is kept":                       {identity("FP32 [0 3]"), "", both("dims: [0, 3]")},
+		"an unknown rank is shown as one dimension": {identity("FP32"), "", both("dims: -1")},
+		"an output by name alone is inferred":       {negation("FP32 [n 3]", g.Field(12, g.Field(1, g.Part("y")))), "", batches + both("dims: 3")},
+		"a stale size is corrected":                 {negation("FP32 [n 3]", g.Output("y FP32 [n 9]")), "", batches + both("dims: 3")},
+		"a stale rank is corrected":                 {negation("FP32 [n 3]", g.Output("y FP32 [n 3 1]")), "", batches + both("dims: 3")},
+		"a stale first dimension is corrected":      {negation("FP32 [n 3]", g.Output("y FP32 [1 3]")), "", both("dims: [-1, 3]")},
+		"a scalar is told from an unknown rank":     {negation("FP32 []", g.Output("y FP32 [4]")), "", both("dims: 1")},
 		"a listed input is kept": {identity("FP32 [n m]"), `input { name: "x" data_type: TYPE_FP32 dims: 5 }`,
 			batches + `input { name: "x" data_type: TYPE_FP32 dims: 5 } output { name: "y" data_type: TYPE_FP32 dims: -1 }`},
 		"an initializer is not listed": {g.Model(g.Input("x FP32 [n 1]"), g.Input("b FP32 [1]"), g.Output("y FP32 [n 1]"),
@@ -77,7 +86,7 @@ func TestBadSettingsAreAllNamed(t *testing.T) {
 }
 
 func TestOutputThatIsNoTensorIsWarnedAbout(t *testing.T) {
-	r := serve(t, withMaps(), "")
+	r := serve(t, withSequence(), "")
 	mentions(t, r.warnings(), `"scores" is left out`, "a sequence")
 	r.expect(r.infer(tensor("x", shape(1, 2), float32(1), 2)), tensor("y", shape(1, 2), float32(-1), -2))
 }
@@ -105,7 +114,8 @@ func TestMismatchNamesTheFieldBothSidesAndTheFix(t *testing.T) {
 			[]string{"'x' has shape [-1 (batch), 3] in the model, but [-1, -1, 3] in the config", "write dims: [3]"}},
 		{matrix, both("dims: 3"), []string{"input[0].dims", "output[0].dims"}, []string{"but [3] in the config; write dims: [-1, 3]",
 			"tensor 'x': the model expects 2 dimensions (shape [-1,3]) but the model configuration specifies 1 dimensions"}},
-		{matrix, both("dims: [-1, -1]"), []string{"input[0].dims"}, []string{"write dims: [-1, 3]"}},
+		{matrix, both("dims: [-1, 4]"), []string{"input[0].dims", "output[0].dims"}, []string{"write dims: [-1, 3]"}},
+		{matrix, both("dims: [0, 3]"), []string{"input[0].dims", "output[0].dims"}, []string{"must be integer >= 1", "write dims: [-1, 3]"}},
 		{matrix, "max_batch_size: 8" + both("dims: 4 reshape { shape: [2, 2] }"), []string{"input[0].reshape", "output[0].reshape"},
 			[]string{"write reshape { shape: [3] }"}},
 		{list, "max_batch_size: 8" + both("dims: 1"), []string{"input[0].dims", "output[0].dims"}, []string{"write dims: [1] reshape { shape: [] }"}},
@@ -117,7 +127,7 @@ func TestMismatchNamesTheFieldBothSidesAndTheFix(t *testing.T) {
 		{matrix, `input { name: "z" data_type: TYPE_FP32 dims: 3 }` + y, []string{"input[0].name", "input"},
 			[]string{"unexpected inference input 'z', allowed inputs are: x", "no input 'z'; its inputs are 'x'", `add input { name: "x" data_type: TYPE_FP32 dims: [-1, 3] }`}},
 		{matrix, `input { name: "x" data_type: TYPE_FP32 dims: [-1, 3] optional: true }` + y, []string{"input[0].optional"}, []string{"no default for 'x'"}},
-		{withMaps(), both("dims: [-1, 2]") + `output { name: "scores" }`, []string{"output[1].name"}, []string{"'scores' is a sequence"}},
+		{withSequence(), both("dims: [-1, 2]") + `output { name: "scores" }`, []string{"output[1].name"}, []string{"'scores' is a sequence"}},
 		{matrix, x + y + `sequence_batching { state { input_name: "a" output_name: "b" } }`,
 			[]string{"sequence_batching.state[0].input_name", "sequence_batching.state[0].output_name"}, []string{"no input 'a'", "no output 'b'"}},
 		{matrix, raggedInput + scatteredOutput, []string{"input[0].allow_ragged_batch"}, []string{"flattened", "[-1 (batch), 3]"}},

@@ -3,12 +3,11 @@ package onnx
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
@@ -18,16 +17,16 @@ import (
 
 // An instance is one more batch that may be in flight. The weights are the device's.
 type instance struct {
-	layout   *layout
-	sessions []session
-	runs     []prometheus.Counter // For each session.
-	series   *series
-	costs    *cost.Model
-	turn     *cores.Turn // Nil on a GPU.
-	gpu      *gpuWatch
+	layout *layout
+	device *device
+	series *series
+	costs  *cost.Model
+	turn   *cores.Turn // Nil on a GPU.
+	gpu    *gpuWatch
 
 	running   sync.Mutex // Held while the runner is in use, so that Finalize cannot free it.
 	runner    *ort.Runner
+	canceller canceller
 	finalized atomic.Bool
 
 	// These are kept between batches to save allocations.
@@ -89,8 +88,10 @@ func (in *instance) attempt(batch []*backend.Request) (err error) {
 	for i, o := range in.outputs {
 		results[i].Name = o.name
 	}
-	if err == nil {
-		err = in.run(batch, results, &run)
+	if err == nil && in.layout.tokens {
+		err = in.runInParts(batch, in.inputs, results, &run)
+	} else if err == nil {
+		err = in.run(batch, in.inputs, results, &run)
 	}
 	backend.Release(in.inputs)
 	clear(in.inputs)
@@ -139,11 +140,11 @@ func (in *instance) learn(run cost.Run, batch []*backend.Request) {
 	}
 }
 
-// run fills in the results for in.inputs, when the cores allow and with the threads that suit.
+// run fills in the results, when the cores allow and with the threads that suit.
 // It notes those threads in the record, and takes the wait for them off its time.
-func (in *instance) run(batch []*backend.Request, results []backend.Tensor, record *cost.Run) error {
+func (in *instance) run(batch []*backend.Request, inputs, results []backend.Tensor, record *cost.Run) error {
 	var took time.Duration
-	chosen, heavy := 0, true
+	chosen, heavy := in.device.first, true
 	if in.turn != nil {
 		chosen, heavy = in.awaitTurn(record)
 		defer func() { in.series.cost.Set(in.turn.End(took).Seconds()) }()
@@ -153,13 +154,16 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor, reco
 	if in.finalized.Load() {
 		return errUnloaded
 	}
-	if heavy {
-		defer in.interruptWhenCancelled(batch)()
+	in.canceller.begin(batch, heavy)
+	defer in.canceller.end()
+	start, long := time.Now(), in.turn != nil && in.turn.Long()
+	err := in.runner.Run(chosen.Session, inputs, results, long)
+	if errors.Is(err, ort.ErrClosed) && chosen != in.device.first { // It was freed just after it was chosen.
+		chosen = in.device.first
+		err = in.runner.Run(chosen.Session, inputs, results, long)
 	}
-	start := time.Now()
-	err := in.runner.Run(in.sessions[chosen].Session, in.inputs, results, in.turn != nil && in.turn.Long())
 	end := time.Now()
-	in.runs[chosen].Inc()
+	chosen.runs.Inc()
 	for _, r := range batch {
 		r.ComputeStart, r.ComputeEnd = start, end
 	}
@@ -172,46 +176,16 @@ func (in *instance) run(batch []*backend.Request, results []backend.Tensor, reco
 	return in.gpu.explain(err)
 }
 
-// awaitTurn returns the session to run in.inputs on, and whether that is expected to take long.
-func (in *instance) awaitTurn(record *cost.Run) (chosen int, heavy bool) {
+// awaitTurn returns the session to run on, and whether that is expected to take long.
+func (in *instance) awaitTurn(record *cost.Run) (chosen *session, heavy bool) {
 	wide, waited := in.turn.Begin(record.Bytes)
-	if record.Wide, record.Took = wide, -waited; waited > 0 {
+	if record.Took = -waited; waited > 0 {
 		in.series.wait.Add(waited.Seconds())
 	}
-	if wide {
-		chosen = 1
-	}
-	return chosen, !in.turn.Light()
-}
-
-// interruptWhenCancelled stops the run once nobody waits for it, until stop is called.
-func (in *instance) interruptWhenCancelled(batch []*backend.Request) (stop func()) {
-	var (
-		mu      sync.Mutex // Guards the variables below.
-		waiting = len(batch)
-		stopped bool
-	)
-	cancelled := func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if waiting--; waiting == 0 && !stopped {
-			in.runner.Interrupt()
-		}
-	}
-	watches := make([]func() bool, len(batch))
-	for i, r := range batch {
-		watches[i] = context.AfterFunc(r.Context, cancelled)
-	}
-	return func() {
-		for _, unwatch := range watches {
-			unwatch()
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		if stopped = true; waiting == 0 {
-			in.runner.Resume()
-		}
-	}
+	heavy = !in.turn.Light()
+	chosen = in.device.session(wide, heavy)
+	record.Wide = wide && chosen.threading == allThreads
+	return chosen, heavy
 }
 
 // Finalize interrupts any run. One long operator can outlast the context, and is then left to end.

@@ -14,7 +14,11 @@ type layout struct {
 	*backend.Layout
 	batched bool
 	// apart is set when an output is a scalar, so that no requests can share a run.
-	apart   bool
+	apart bool
+	// anyRows is set when the batch dimension is the server's own guess, which a lone request need not bear out.
+	anyRows bool
+	// tokens is set when a run is bounded by the budget of tokens.
+	tokens  bool
 	scalars map[string]bool // The inputs of rank 0.
 	outputs []output
 }
@@ -61,6 +65,9 @@ func (l *layout) together(requests []*backend.Request) int {
 	for n < len(requests) && l.Fits(first, requests[n].Inputs) {
 		n++
 	}
+	if l.tokens {
+		return withinTokens(requests[:n])
+	}
 	return n
 }
 
@@ -95,6 +102,9 @@ func (l *layout) split(results []backend.Tensor, outputs []*output, batch []*bac
 		if len(results[i].Shape) == 0 {
 			results[i].Shape = slices.Repeat([]int64{1}, o.rank)
 		}
+	}
+	if l.anyRows && len(batch) == 1 {
+		return results, nil
 	}
 	return l.Split(results, batch)
 }

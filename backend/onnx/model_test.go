@@ -103,14 +103,17 @@ func TestSessionsSuitTheModelAndTheMachine(t *testing.T) {
 	for _, c := range []struct {
 		threads, cores int
 		bytes          int64
+		room           bool
 		want           string
 	}{
-		{0, 8, secondSessionLimit, "[one all] 0"},
-		{0, 8, secondSessionLimit + 1, "[all] 1"},
-		{0, 1, 1, "[one] 1"},
-		{3, 8, 1, "[fixed] 3"},
+		{0, 8, smallModel, false, "[one all] 0"},
+		{0, 8, secondSessionLimit, true, "[all one] 0"},
+		{0, 8, secondSessionLimit, false, "[all] 1"},
+		{0, 8, secondSessionLimit + 1, true, "[all] 1"},
+		{0, 1, 1, true, "[one] 1"},
+		{3, 8, 1, true, "[fixed] 3"},
 	} {
-		if got := fmt.Sprint(chooseSessions(c.threads, c.cores, c.bytes)); got != c.want {
+		if got := fmt.Sprint(chooseSessions(c.threads, c.cores, c.bytes, c.room)); got != c.want {
 			t.Errorf("%+v gave %s", c, got)
 		}
 	}
@@ -119,13 +122,10 @@ func TestSessionsSuitTheModelAndTheMachine(t *testing.T) {
 func TestInstancesShareSessionsAndAgreeUnderLoad(t *testing.T) {
 	r := serve(t, g.Layers(8, 256), "max_batch_size: 64")
 	want := backend.Values[float32](&r.infer(ones(64, 256)).results[0])
-	if r.metric("nerite_onnx_runs_total", "all") != 1 {
-		t.Error("a lone run of unknown cost did not get every core")
-	}
 	var wg sync.WaitGroup
 	for range 4 {
 		other := r.initialize(inference.ModelInstanceGroup_KIND_CPU)
-		if other.(*instance).sessions[0] != r.instance.(*instance).sessions[0] {
+		if other.(*instance).device != r.instance.(*instance).device {
 			t.Error("an instance has a session of its own")
 		}
 		wg.Go(func() {
@@ -195,6 +195,16 @@ func (r *rig) expectInterruption(t *testing.T) {
 
 func TestRunStopsWhenItsCallerLeaves(t *testing.T) {
 	serve(t, counter(), "").expectInterruption(t)
+}
+
+func TestLongRunAfterManyQuickOnesStopsWhenItsCallerLeaves(t *testing.T) {
+	r := serve(t, counter(), "")
+	for range 2 {
+		for runs := 0; runs < 100 || !r.instance.(*instance).turn.Light(); runs++ {
+			r.infer(tensor("x", shape(1), int64(1)))
+		}
+		r.expectInterruption(t)
+	}
 }
 
 func TestLongRunIsAnsweredAndInterruptedOnItsOwnThread(t *testing.T) {

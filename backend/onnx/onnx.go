@@ -17,7 +17,7 @@ import (
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/onnx/internal/cores"
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
-	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
+	"github.com/nerite-server/nerite/internal/memory"
 )
 
 const modelFile = "model.onnx"
@@ -40,11 +40,14 @@ type onnxBackend struct {
 	machine  *cores.Machine
 	metrics  *metrics
 	announce sync.Once
+	// freeMemory is in bytes.
+	freeMemory func() int64
 }
 
 // settings are the backend's own. A thread count of zero leaves the choice to the model.
 type settings struct {
 	defaultMaxBatchSize, threads, branchThreads int
+	batchSizeGiven                              bool
 }
 
 // New returns the backend. ONNX Runtime is loaded when a model first needs it, and then stays for
@@ -55,17 +58,20 @@ func New(options Options) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &onnxBackend{options: options, settings: settings, machine: cores.NewMachine(cores.Usable()), metrics: newMetrics()}, nil
+	return &onnxBackend{
+		options: options, settings: settings, machine: cores.NewMachine(cores.Usable()), metrics: newMetrics(), freeMemory: memory.Free,
+	}, nil
 }
 
 func parseSettings(given map[string]string, log *zap.Logger) (settings, error) {
-	s := settings{defaultMaxBatchSize: 4}
+	s := settings{defaultMaxBatchSize: usualBatchSize}
 	var errs []error
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		var err error
 		switch value := given[key]; key {
 		case "default-max-batch-size":
 			s.defaultMaxBatchSize, err = parseNumber(value, mostRows)
+			s.batchSizeGiven = true
 		case "intra_op_thread_count":
 			s.threads, err = parseNumber(value, mostThreads)
 		case "inter_op_thread_count":
@@ -91,24 +97,25 @@ func (b *onnxBackend) Info() backend.Info {
 }
 
 // Open completes and checks the config against the model's file, and reports every problem that
-// it finds. It makes no session.
+// it finds. It loads no weights.
 func (b *onnxBackend) Open(_ context.Context, spec backend.Spec) (backend.Model, error) {
 	path := modelPath(spec.VersionDir, spec.Config.GetDefaultModelFilename())
 	found := &findings{log: spec.Log}
 	tuning := readTuning(spec.Config, b.settings, b.machine.Cores(), found)
-	file, err := b.signature(path, spec)
+	file, err := b.signature(path, tuning.session.OpLibraries)
 	if err != nil {
 		return nil, errors.Join(err, found.err())
 	}
-	if spec.Complete {
-		complete(spec.Config, file, b.settings.defaultMaxBatchSize, found)
-	}
+	completed := complete(spec, file, b.settings, found)
 	check(spec.Config, file, found)
 	tuning.padding = readPadding(spec.Config, found)
 	if err := found.err(); err != nil {
 		return nil, err
 	}
-	return newModel(b, spec, path, file, tuning), nil
+	if !completed.independent {
+		warnOfMixing(spec.Config, file, found)
+	}
+	return newModel(b, spec, path, file, tuning, completed), nil
 }
 
 // modelPath allows for a folder that holds the model together with its external weights.
@@ -118,47 +125,6 @@ func modelPath(versionDir, name string) string {
 		return filepath.Join(path, modelFile)
 	}
 	return path
-}
-
-// signature reads the model's file. Only when an output is to be completed whose shape the file
-// does not state, or the file is in ONNX Runtime's own format, is the runtime asked.
-func (b *onnxBackend) signature(path string, spec backend.Spec) (*signature.Signature, error) {
-	info, err := os.Stat(path)
-	if _, link := os.Lstat(path); errors.Is(link, os.ErrNotExist) {
-		return nil, fmt.Errorf("unable to find the model: %w; put it there, or name it in default_model_filename", link)
-	} else if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("unable to find the model: %s is a link to a file that does not exist", path)
-	} else if err != nil {
-		return nil, fmt.Errorf("unable to read the model: %w", err)
-	}
-	inspect := func() (*signature.Signature, error) {
-		if err := b.load(); err != nil {
-			return nil, err
-		}
-		return ort.Inspect(path, spec.Config.GetModelOperations().GetOpLibraryFilename())
-	}
-	if filepath.Ext(path) == ".ort" {
-		file, err := inspect()
-		if err == nil {
-			file.Bytes = info.Size()
-		}
-		return file, err
-	}
-	file, err := signature.Read(path)
-	unstated := func(v signature.Value) bool { return v.Type != 0 && v.Shape == nil }
-	if err != nil || !spec.Complete || len(spec.Config.GetOutput()) > 0 || !slices.ContainsFunc(file.Outputs, unstated) {
-		return file, err
-	}
-	inferred, err := inspect()
-	if err != nil {
-		return nil, err
-	}
-	for _, output := range inferred.Outputs {
-		if v := signature.Find(file.Outputs, output.Name); v != nil && unstated(*v) && !output.Scalar() {
-			v.Shape = output.Shape
-		}
-	}
-	return file, nil
 }
 
 func (b *onnxBackend) load() error {

@@ -55,16 +55,14 @@ func TestUnalignedInputIsReadRight(t *testing.T) {
 	r.expect(r.infer(x), tensor("y", shape(2), -1.5, 2))
 }
 
-func TestNULInAStringIsRefusedNotCut(t *testing.T) {
+func TestStringsKeepTheirNULs(t *testing.T) {
 	r := serve(t, identity("BYTES [n 1]"), "")
-	good, bad := backend.NewStrings("x", shape(1, 1), []string{"a"}), backend.NewStrings("x", shape(2, 1), []string{"a", "b\x00c"})
-	calls := []*call{r.call(good), r.call(bad)}
+	first := backend.NewStrings("x", shape(1, 1), []string{"\x00"})
+	second := backend.NewStrings("x", shape(2, 1), []string{"b\x00c", "too long to be held in the string itself\x00\x00"})
+	calls := []*call{r.call(first), r.call(second)}
 	r.execute(calls...)
-	r.expect(calls[0], asY(good))
-	mentions(t, calls[1].err, "'x'", "element 1", "NUL")
-	if code := backend.CodeOf(calls[1].err); code != backend.InvalidArgument {
-		t.Errorf("code %v, want InvalidArgument", code)
-	}
+	r.expect(calls[0], asY(first))
+	r.expect(calls[1], asY(second))
 }
 
 func TestBytesThatDisagreeWithTheShapeNeverReachTheRuntime(t *testing.T) {

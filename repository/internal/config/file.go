@@ -21,6 +21,8 @@ type File struct {
 	// then tells what it asks for, but not whether it is valid.
 	Garbled bool
 	text    string
+	// batchSizeInJSON is set if a config in JSON has that member.
+	batchSizeInJSON bool
 }
 
 // Read parses a config file. Mistakes in its grammar are returned as joined Problems, and with
@@ -44,5 +46,13 @@ func FromJSON(text string) (*File, error) {
 	if err != nil {
 		return nil, diagnostic.Problem{Severity: diagnostic.Invalid, File: f.Path, Message: "expected a model config in JSON: " + err.Error()}
 	}
+	var members map[string]any
+	_ = json.Unmarshal(data, &members) // It has just been read.
+	f.batchSizeInJSON = members["max_batch_size"] != nil || members["maxBatchSize"] != nil
 	return f, nil
+}
+
+// Unbatched reports whether max_batch_size is written, and as 0. The message cannot tell that from its absence.
+func (f *File) Unbatched() bool {
+	return f.Config.GetMaxBatchSize() == 0 && (f.batchSizeInJSON || locate(f.text, "max_batch_size") > 0)
 }

@@ -109,7 +109,9 @@ func (c *checker) dataType(field, subject string, kind inference.DataType) {
 }
 
 func (c *checker) dims(field, subject string, dims []int64) {
-	c.require(!slices.ContainsFunc(dims, func(dim int64) bool { return dim < 1 && dim != -1 }), field,
+	// An ONNX file can fix a dimension at 0, and that backend refuses one that its file does not have.
+	empty := c.config.GetBackend() == "onnxruntime" || c.config.GetPlatform() == "onnxruntime_onnx"
+	c.require(!slices.ContainsFunc(dims, func(dim int64) bool { return dim < -1 || dim == 0 && !empty }), field,
 		"%s must be integer >= 1, or -1 to indicate a variable-size dimension for %s. It is %v; write sizes from 1, or -1 for any size", subject, c.name(), dims)
 }
 

@@ -67,6 +67,16 @@ func Ints(name string, values ...int64) Part {
 	return Field(5, parts...)
 }
 
+// Text encodes an attribute that is a string.
+func Text(name, value string) Part {
+	return Field(5, Field(1, Part(name)), Field(4, Part(value)), Number(20, 3))
+}
+
+// Branch encodes an attribute that is a graph.
+func Branch(name string, graph ...Part) Part {
+	return Field(5, Field(1, Part(name)), Field(6, Field(2, Part(name)), slices.Concat(graph...)), Number(20, 5))
+}
+
 // To is the attribute of a Cast.
 func To(t backend.DataType) Part { return Int("to", int64(signature.ElementType(t))) }
 

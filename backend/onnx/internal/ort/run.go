@@ -26,7 +26,6 @@ extern OrtStatus *RunOptionsSetTerminate(OrtRunOptions *o);
 extern OrtStatus *RunOptionsUnsetTerminate(OrtRunOptions *o);
 extern OrtStatus *CreateOrtTensorWithShape(void *data, size_t data_size, int64_t *shape, int64_t shape_size, OrtMemoryInfo *mem_info, ONNXTensorElementDataType dtype, OrtValue **out);
 extern OrtStatus *CreateTensorAsOrtValue(int64_t *shape, int64_t shape_size, ONNXTensorElementDataType dtype, OrtValue **out);
-extern OrtStatus *FillStringTensor(OrtValue *v, char **strings, size_t num_strings);
 extern OrtStatus *RunOrtSessionWithOptions(OrtSession *session, OrtValue **inputs, char **input_names, int input_count, OrtValue **outputs, char **output_names, int output_count, OrtRunOptions *run_options);
 extern OrtStatus *GetTensorTypeAndShape(const OrtValue *value, OrtTensorTypeAndShapeInfo **out);
 extern OrtStatus *GetTensorElementType(const OrtTensorTypeAndShapeInfo *info, enum ONNXTensorElementDataType *out);
@@ -38,12 +37,15 @@ extern OrtStatus *GetStringTensorDataLength(OrtValue *v, size_t *length);
 extern OrtStatus *GetStringTensorContent(OrtValue *v, void *data_buffer, size_t data_size, size_t *offsets_buffer, size_t offsets_length);
 extern void ReleaseOrtValue(OrtValue *value);
 
+void *nerite_api(int place);
+
+enum { API_GetResizedStringTensorElementBuffer = 252 };
 enum { MAX_RANK = 32 };
 
 typedef struct {
 	char *name;
 	OrtValue *value; // Of an output.
-	void *data;      // Strings go in with a NUL after each, and come out through value.
+	void *data;      // Strings go in with four bytes of length before each, and come out through value.
 	size_t size;     // In bytes, but the number of strings for an input that has them.
 	ONNXTensorElementDataType element;
 	size_t rank;
@@ -55,12 +57,15 @@ static OrtStatus *wrap(tensor *t, OrtMemoryInfo *memory, OrtValue **value) {
 	if (t->element != ELEMENT_STRING)
 		return CreateOrtTensorWithShape(t->data ? t->data : &nothing, t->size, t->dims, t->rank, memory, t->element, value);
 	OrtStatus *status = CreateTensorAsOrtValue(t->dims, t->rank, t->element, value);
-	if (status || !t->size) return status;
-	char **strings = malloc(t->size * sizeof *strings), *next = t->data;
-	if (!strings) abort();
-	for (size_t i = 0; i < t->size; i++, next += strlen(next) + 1) strings[i] = next;
-	status = FillStringTensor(*value, strings, t->size);
-	free(strings);
+	// The runtime's other ways to fill in a string would cut it at a NUL.
+	OrtStatus *(*resize)(OrtValue *, size_t, size_t, char **) = nerite_api(API_GetResizedStringTensorElementBuffer);
+	char *next = t->data, *string;
+	for (size_t i = 0; i < t->size && !status; i++) {
+		uint32_t length;
+		memcpy(&length, next, sizeof length);
+		if (!(status = resize(*value, i, length, &string))) memcpy(string, next + sizeof length, length);
+		next += sizeof length + length;
+	}
 	return status;
 }
 
@@ -110,7 +115,6 @@ void nerite_run(void *argument) {
 import "C"
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -228,6 +232,9 @@ func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor, long bool) er
 		C.nerite_run(unsafe.Pointer(r.job))
 	}
 	if err := statusError(r.job.status); err != nil {
+		if text := err.Error(); strings.HasPrefix(text, "Got invalid dimensions for input") || strings.HasPrefix(text, "Invalid rank for input") {
+			return backend.Errorf(backend.InvalidArgument, "onnx runtime error: %w", err) // The config is vaguer than the file.
+		}
 		return fmt.Errorf("onnx runtime error: %w", err)
 	}
 	var err error
@@ -269,15 +276,8 @@ func (r *Runner) pass(t *backend.Tensor, to *C.tensor) error {
 	}
 	data, size := t.Data, len(t.Data)
 	if t.Type == backend.Bytes {
-		items := t.Strings()
-		data, size = r.scratch(len(data))[:0], len(items)
-		for i, item := range items {
-			if bytes.IndexByte(item, 0) >= 0 {
-				return backend.Errorf(backend.InvalidArgument, "input '%s': string element %d holds a NUL byte, at which "+
-					"ONNX Runtime would cut it; send binary data as UINT8", t.Name, i)
-			}
-			data = append(append(data, item...), 0)
-		}
+		count, _ := backend.Elements(t.Shape) // Check has counted them.
+		size = int(count)
 	} else if uintptr(unsafe.Pointer(unsafe.SliceData(data)))%uintptr(t.Type.Size()) != 0 {
 		data = append(r.scratch(size)[:0], data...)
 	}

@@ -9,8 +9,6 @@ import (
 
 	binding "github.com/yalue/onnxruntime_go"
 	"go.uber.org/zap"
-
-	"github.com/nerite-server/nerite/backend/onnx/internal/signature"
 )
 
 // Level says how far the graph is optimized. The zero value is all the way.
@@ -152,35 +150,6 @@ func (s *Session) change(runs int, closing bool) bool {
 		trim()
 	}
 	return true
-}
-
-// Inspect loads a model only to learn its signature as ONNX Runtime infers it. That costs as much
-// as a session, omits optional inputs, and does not tell a scalar from a tensor of unknown rank.
-func Inspect(path string, opLibraries []string) (*signature.Signature, error) {
-	options, err := Options{Level: LevelNone, Threads: 1, OpLibraries: opLibraries}.build()
-	if err != nil {
-		return nil, err
-	}
-	defer destroy(options)
-	inputs, outputs, err := binding.GetInputOutputInfoWithOptions(path, options)
-	if err != nil {
-		return nil, fmt.Errorf("ONNX Runtime cannot load the model: %w", withVersion(err))
-	}
-	return &signature.Signature{Inputs: values(inputs), Outputs: values(outputs)}, nil
-}
-
-func values(infos []binding.InputOutputInfo) []signature.Value {
-	found := make([]signature.Value, len(infos))
-	for i, info := range infos {
-		found[i] = signature.Value{Name: info.Name, Shape: append([]int64{}, info.Dimensions...)}
-		if info.OrtValueType == binding.ONNXTypeTensor {
-			found[i].Type = signature.DataType(uint64(info.DataType))
-		}
-		if found[i].Type == 0 {
-			found[i].Unservable = "not a tensor of one of the protocol's datatypes"
-		}
-	}
-	return found
 }
 
 // destroy frees one of the binding's objects, which fails only the second time.

@@ -53,9 +53,7 @@ func (n *node) apply() []*value {
 		if v == nil {
 			continue
 		}
-		if v.countsRows() && !slices.Contains(n.accounted, i) {
-			n.suspect("%s computes with the number of rows", n.describe())
-		}
+		n.checkUse(i, outputs)
 		if v.hasRows() {
 			need(blocks == zero || blocks == v.blocks)
 			blocks = v.blocks
@@ -71,6 +69,23 @@ func (n *node) apply() []*value {
 		}
 	}
 	return outputs
+}
+
+// checkUse makes sure that nothing that an input tells of the batch is lost sight of.
+func (n *node) checkUse(input int, outputs []*value) {
+	v := n.inputs[input]
+	if v.doubt != "" && n.Op != "Shape" {
+		n.suspect("%s", v.doubt)
+	}
+	if !v.countsRows() || slices.Contains(n.accounted, input) {
+		return
+	}
+	doubt := n.describe() + " computes with the number of rows"
+	if n.Op == "Max" { // PyTorch broadcasts indices with it, only to take the shape.
+		outputs[0].doubt = doubt
+	} else {
+		n.suspect("%s", doubt)
+	}
 }
 
 func firstSet(sizes ...size) size {

@@ -12,8 +12,8 @@ import (
 //     depends on that row of the inputs alone.
 //   - Otherwise it is shared: it is the same whichever requests of one shape are in the batch.
 //
-// There are two exceptions, which may be used only where they are known to do no harm: elements
-// with the batch symbol, and an index with a stride.
+// There are three exceptions, which may be used only where they are known to do no harm: elements
+// with the batch symbol, an index with a stride, and a doubt.
 type value struct {
 	// shape is nil if not even the rank is known, which only a shared value can afford.
 	shape []size
@@ -23,6 +23,8 @@ type value struct {
 	// elements are the contents of a small shared value, such as a shape.
 	elements []size
 	index    index
+	// doubt says why the contents may depend on the batch. It is harmless if only the shape is used.
+	doubt string
 }
 
 // An index says that each element is stride times the number of its row, plus a whole number
@@ -40,7 +42,7 @@ func (v *value) hasRows() bool { return v.batchAxis() >= 0 }
 
 // countsRows reports whether the value gives away how many rows there are, or where one lies.
 func (v *value) countsRows() bool {
-	return v.index.stride != zero || slices.ContainsFunc(v.elements, size.batched)
+	return v.doubt != "" || v.index.stride != zero || slices.ContainsFunc(v.elements, size.batched)
 }
 
 func (v *value) shared() bool { return !v.hasRows() && !v.countsRows() }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -43,6 +44,9 @@ type field struct {
 type parser struct {
 	Signature
 	initializers, externalFiles map[string]bool
+	// unzipped holds the values that ZipMap would make lists of maps.
+	unzipped    map[string]bool
+	needsLocale bool
 
 	file   io.ReaderAt
 	size   int64
@@ -53,7 +57,7 @@ type parser struct {
 
 func parse(file io.ReaderAt, size int64) (*parser, error) {
 	p := &parser{file: file, size: size, initializers: map[string]bool{}, externalFiles: map[string]bool{}}
-	p.findExternal(span{0, size}, "model", 0) // It goes first, because it bounds the nesting.
+	p.survey(span{0, size}, "model", 0) // It goes first, because it bounds the nesting.
 	p.Graph, p.Functions = &Graph{}, map[string]*Graph{}
 	var version uint64
 	for f := range p.fields(span{0, size}) {
@@ -74,6 +78,7 @@ func parse(file io.ReaderAt, size int64) (*parser, error) {
 	if len(p.Outputs) == 0 {
 		return nil, errors.New("it holds no graph with outputs")
 	}
+	p.unzip()
 	p.Inputs = slices.DeleteFunc(p.Inputs, func(v Value) bool { return p.initializers[v.Name] && version < overridableSince })
 	for i := range p.Inputs {
 		p.Inputs[i].Optional = p.Inputs[i].Optional || p.initializers[p.Inputs[i].Name]
@@ -179,18 +184,19 @@ var toTensors = map[string]map[protowire.Number]string{
 	"sparse":    {sparseValues: "tensor", 2: "tensor"},
 }
 
-// findExternal notes the files of the tensors anywhere in a message.
-func (p *parser) findExternal(message span, kind string, depth int) {
+// survey notes the files of the tensors anywhere in a message, and any need for a locale.
+func (p *parser) survey(message span, kind string, depth int) {
 	const deepest = 100 // As in protobuf's own parsers.
 	if depth > deepest {
 		p.err = fmt.Errorf("it nests more than %d messages", deepest)
 	}
+	p.needsLocale = p.needsLocale || kind == "node" && p.lacksLocale(message)
 	children := toTensors[kind]
 	for f := range p.fields(message) {
 		if child, ok := children[f.id]; ok {
-			p.findExternal(f.body, child, depth+1)
+			p.survey(f.body, child, depth+1)
 		} else if kind == "tensor" && f.id == tensorExternalData && p.text(p.child(f.body, entryKey)) == "location" {
-			p.externalFiles[p.text(p.child(f.body, entryValue))] = true
+			p.externalFiles[filepath.Clean(p.textOf(f.body, entryValue))] = true
 		}
 	}
 }
@@ -205,7 +211,7 @@ func (p *parser) value(info span, isInput bool) Value {
 		}
 		v.Optional, kind = true, p.child(optional, optionalElement)
 	}
-	v.Unservable = "of a type that the file does not state"
+	v.Unservable = Untyped
 	for f := range p.fields(kind) {
 		switch f.id {
 		case typeTensor:
@@ -223,7 +229,9 @@ func (p *parser) tensorType(tensor span, v *Value) {
 	for f := range p.fields(tensor) {
 		switch f.id {
 		case tensorTypeElement:
-			if v.Type, v.Unservable = DataType(f.number), ""; v.Type == 0 {
+			if v.Type, v.Unservable = DataType(f.number), ""; f.number == 0 {
+				v.Unservable = Untyped
+			} else if v.Type == 0 {
 				v.Unservable = fmt.Sprintf("a tensor of ONNX element type %d", f.number)
 			}
 		case tensorTypeShape:
@@ -234,6 +242,7 @@ func (p *parser) tensorType(tensor span, v *Value) {
 					v.Shape, v.Symbols = append(v.Shape, size), append(v.Symbols, symbol)
 				}
 			}
+			v.Stated = slices.Clone(v.Shape)
 		}
 	}
 }

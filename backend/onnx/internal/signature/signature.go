@@ -36,9 +36,14 @@ type Value struct {
 	// scalar's shape is empty, and a shape that the file does not state is nil.
 	Shape   []int64
 	Symbols []string
+	// Stated is the shape as the file has it, of which Shape may be a correction.
+	Stated []int64
 	// Optional marks an input that may be left out, mostly because an initializer is its default.
 	Optional bool
 }
+
+// Untyped is the Unservable of a value that the file gives by name alone.
+const Untyped = "of a type that the file does not state"
 
 // Scalar reports whether the value has rank 0.
 func (v *Value) Scalar() bool { return v.Shape != nil && len(v.Shape) == 0 }
@@ -88,20 +93,11 @@ func Read(path string) (*Signature, error) {
 		return nil, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
+	model, err := parseFile(file)
 	if err != nil {
 		return nil, err
 	}
-	model, err := parse(file, info.Size())
-	if err != nil {
-		const pointer = "version https://git-lfs"
-		start := make([]byte, len(pointer))
-		if n, _ := file.ReadAt(start, 0); string(start[:n]) == pointer {
-			err = errors.New("it is a Git LFS pointer; fetch the model with `git lfs pull`")
-		}
-		return nil, fmt.Errorf("%s is not an ONNX model: %w", path, err)
-	}
-	model.Bytes = info.Size()
+	model.Bytes = model.size
 	model.ExternalFiles = slices.Sorted(maps.Keys(model.externalFiles))
 	for _, name := range model.ExternalFiles {
 		if !filepath.IsLocal(name) {
@@ -114,4 +110,21 @@ func Read(path string) (*Signature, error) {
 		model.Bytes += weights.Size()
 	}
 	return &model.Signature, nil
+}
+
+func parseFile(file *os.File) (*parser, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	model, err := parse(file, info.Size())
+	if err != nil {
+		const pointer = "version https://git-lfs"
+		start := make([]byte, len(pointer))
+		if n, _ := file.ReadAt(start, 0); string(start[:n]) == pointer {
+			err = errors.New("it is a Git LFS pointer; fetch the model with `git lfs pull`")
+		}
+		return nil, fmt.Errorf("%s is not an ONNX model: %w", file.Name(), err)
+	}
+	return model, nil
 }
