@@ -46,6 +46,7 @@ func (n *node) apply() []*value {
 	for len(outputs) < len(n.Outputs) {
 		outputs = append(outputs, shaped(outputs[len(outputs)-1].shape))
 	}
+	outputs = outputs[:len(n.Outputs)]
 	n.fold(outputs[0])
 	n.followIndex(outputs[0])
 	blocks := zero
