@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/nerite-server/nerite/internal/memory"
 )
 
 // A Buffer is reference-counted memory behind one or more tensors. It starts with one holder,
@@ -77,6 +79,7 @@ func (b *Buffer) Release() {
 		panic("backend: Release of a freed buffer")
 	case left > 0:
 	case b.pool != nil:
+		memory.Discard(b.data)
 		b.pool.Put(b)
 	case b.free != nil:
 		b.free()

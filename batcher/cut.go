@@ -39,14 +39,15 @@ func cut(jobs []*Job, p *policy, now time.Time) (n int, wait time.Duration) {
 		return 1, 0
 	}
 	rows, best, oldest := 0, 0, now
+	var bytes int64
 	for _, job := range jobs {
-		if n > 0 && (rows+job.Rows > p.maxRows || p.fits != nil && !p.fits(jobs[0], job)) {
+		if n > 0 && (rows+job.Rows > p.maxRows || job.overfills(bytes) || p.fits != nil && !p.fits(jobs[0], job)) {
 			break
 		}
 		if best == 0 && len(p.preferred) > 0 && rows+job.Rows > p.enough {
 			best = n
 		}
-		n, rows = n+1, rows+job.Rows
+		n, rows, bytes = n+1, rows+job.Rows, bytes+job.bytes
 		if slices.Contains(p.preferred, int32(rows)) {
 			best = n
 		}

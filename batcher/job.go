@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/internal/budget"
 )
 
 // Where a job is, unless it is being executed by the instance of that index.
@@ -36,6 +37,7 @@ type Job struct {
 	Execution       *Execution
 
 	batcher *Batcher
+	permit *budget.Permit
 	bytes   int64
 	rank    rank
 	expires time.Time
@@ -51,6 +53,7 @@ type Job struct {
 
 func (j *Job) prepare(b *Batcher, now time.Time) {
 	j.Sender, j.batcher, j.Queued, j.own = j, b, now, len(j.Inputs)
+	j.permit = budget.From(j.Context)
 	for i := range j.Inputs {
 		j.bytes += int64(len(j.Inputs[i].Data))
 	}

@@ -6,13 +6,19 @@ import (
 	"github.com/nerite-server/nerite/internal/budget"
 )
 
+// overfills reports whether a job would make a batch of so many bytes too large. Merging copies the
+// inputs, and the copy is in no budget, so it is kept to an eighth of the one that requests share.
+func (j *Job) overfills(bytes int64) bool {
+	return j.permit != nil && bytes+j.bytes > j.permit.Budget().Limit()/8
+}
+
 // awaitMemory holds a batch of new work back while the memory budget is overdrawn, since small
 // requests can have large answers. A batch with work that has begun, such as a later step of an
 // ensemble, always runs. It reports false if it has refused the batch.
 func (b *Batcher) awaitMemory(batch []*Job) bool {
 	var overdrawn *budget.Budget
 	for _, job := range batch {
-		if permit := budget.From(job.Context); permit.Overdrawn() && permit.Begun() {
+		if permit := job.permit; permit.Overdrawn() && permit.Begun() {
 			overdrawn = nil
 			break
 		} else if permit.Overdrawn() {
@@ -30,8 +36,8 @@ func (b *Batcher) awaitMemory(batch []*Job) bool {
 	}
 	for _, job := range batch {
 		// An ensemble only hands the request on, so its first step is what begins it.
-		if permit := budget.From(job.Context); permit != nil && !b.traits.Ensemble {
-			permit.Begin()
+		if job.permit != nil && !b.traits.Ensemble {
+			job.permit.Begin()
 		}
 	}
 	return true

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
+	"github.com/nerite-server/nerite/internal/memory"
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
@@ -35,6 +36,7 @@ type tuning struct {
 func readTuning(config *inference.ModelConfig, s settings, cores int, found *findings) tuning {
 	t := tuning{accelerators: accelerators{cuda: map[string]string{}}}
 	t.session.Entries = map[string]string{}
+	t.session.NoArena = memory.Frugal() // An arena keeps what the largest batch took, until the model is unloaded.
 	t.session.OpLibraries = config.GetModelOperations().GetOpLibraryFilename()
 	t.readOptimization(config.GetOptimization(), found)
 	for _, key := range slices.Sorted(maps.Keys(config.GetParameters())) {

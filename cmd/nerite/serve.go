@@ -20,7 +20,7 @@ import (
 func serve(ctx context.Context, s *settings, flags *pflag.FlagSet, paths []string, addressFile string) error {
 	ctx, stop := untilSignal(ctx)
 	defer stop()
-	defer spareTheCollector()()
+	defer tendHeap(s.options.Limits.RequestMemory)()
 	if err := s.resolve(flags); err != nil {
 		return err
 	}

@@ -109,29 +109,46 @@ var ErrPastLimit = errors.New("the body is past its limit")
 // ReadAll reads at most limit bytes into a buffer, behind so many bytes of padding. The permit
 // has room for size bytes already, and more is admitted as it is needed.
 func ReadAll(permit *budget.Permit, reader io.Reader, padding int, size, limit int64) ([]byte, *backend.Buffer, error) {
-	buffer := backend.NewBuffer(padding + int(size) + 1) // With the spare byte, the end shows without growing.
-	for filled := padding; ; {
-		n, err := reader.Read(buffer.Bytes()[filled:])
-		switch filled += n; {
-		case int64(filled-padding) > limit:
+	const largestPiece = 1 << 20
+	piece := backend.NewBuffer(padding + int(size) + 1) // With the spare byte, the end shows without a second piece.
+	var full []*backend.Buffer
+	defer func() {
+		for _, each := range full {
+			each.Release()
+		}
+	}()
+	total, filled, admitted := int64(0), padding, size
+	for {
+		n, err := reader.Read(piece.Bytes()[filled:])
+		switch total, filled = total+int64(n), filled+n; {
+		case total > limit:
 			err = ErrPastLimit
+		case err == io.EOF && full == nil:
+			return piece.Bytes()[padding:filled], piece, nil
 		case err == io.EOF:
-			return buffer.Bytes()[padding:filled], buffer, nil
-		case err == nil && filled == len(buffer.Bytes()):
-			// The old and the new buffer have to fit side by side.
-			larger := max(min(2*size, limit, permit.Budget().Limit()-permit.Held()), size+1)
-			if err = permit.Admit(larger, 0); err == nil {
-				old := buffer
-				buffer = backend.NewBuffer(padding + int(larger) + 1)
-				copy(buffer.Bytes(), old.Bytes())
-				old.Release()
-				permit.Return(size)
-				size = larger
+			full = append(full, piece)
+			whole := join(full, padding+int(total))
+			permit.Return(admitted - total)
+			return whole.Bytes()[padding:], whole, nil
+		case err == nil && filled == len(piece.Bytes()):
+			// The pieces are joined in the end, so each needs its room twice.
+			next := min(2*total, largestPiece)
+			if err = permit.Admit(2*(total+next)-admitted, 0); err == nil {
+				full, piece, filled, admitted = append(full, piece), backend.NewBuffer(int(next)), 0, 2*(total+next)
 			}
 		}
 		if err != nil {
-			buffer.Release()
+			piece.Release()
 			return nil, nil, err
 		}
 	}
+}
+
+func join(pieces []*backend.Buffer, size int) *backend.Buffer {
+	whole := backend.NewBuffer(size)
+	rest := whole.Bytes()
+	for _, piece := range pieces {
+		rest = rest[copy(rest, piece.Bytes()):]
+	}
+	return whole
 }
