@@ -24,12 +24,16 @@ func newPull() *cobra.Command {
 		Use: "pull ORG/NAME", Short: "Fetch a model from Hugging Face into a repository",
 		Long: "Fetch a model from Hugging Face, with its tokenizer and settings, as the next version of a model.\n" +
 			"Where the hub has no ONNX file, one is exported in an environment of its own and checked against the original.\n" +
+			"A language model is built for onnxruntime-genai in the same way, so that it answers the chat routes.\n" +
 			"Every file's checksum is verified, and a download that was cut short resumes.\n\n" +
 			"HF_TOKEN, HF_ENDPOINT, HF_HOME, HF_HUB_OFFLINE and the hub's other variables are honoured.",
 		Example: "  nerite pull sentence-transformers/all-MiniLM-L6-v2\n  nerite pull Xenova/all-MiniLM-L6-v2 --file=model_quantized.onnx --name=minilm",
 		Args:    oneArgument("one ORG/NAME"), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) error {
 			request.Model = args[0]
+			if !command.Flags().Changed("precision") {
+				request.Precision = "" // Only a precision that was asked for rules out other kinds of model.
+			}
 			result, err := pull(command.Context(), request)
 			if err != nil {
 				return err
@@ -44,6 +48,7 @@ func newPull() *cobra.Command {
 	g.text(&request.File, "file", "", "which ONNX file (default model.onnx, onnx/model.onnx or the only one)")
 	g.text(&request.Revision, "revision", "main", "a branch, a tag or a commit")
 	g.flags.BoolVar(&request.Export, "export", false, "export the model even if the hub has an ONNX file")
+	g.choice(&request.Precision, "precision", "the precision of a language model's weights", "fp32", "int8", "int4")
 	g.text(&request.ExportPython, "export-python", "", "a Python that has what an export needs (default one made in the user's cache)")
 	return command
 }

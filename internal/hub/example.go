@@ -14,7 +14,11 @@ import (
 	"github.com/nerite-server/nerite/proto/inference"
 )
 
-const descriptionFile = "config.json"
+const (
+	descriptionFile   = "config.json"
+	tokenizerSettings = "tokenizer_config.json"
+	templateFile      = "chat_template.jinja"
+)
 
 // A description is what pull reads of a model's config.json.
 type description struct {
@@ -32,6 +36,14 @@ func readJSON(path string, value any) error {
 		return err
 	}
 	return json.Unmarshal([]byte(text), value)
+}
+
+// hasTemplate reports whether a tokenizer's settings hold a chat template.
+func hasTemplate(path string) bool {
+	var settings struct {
+		Template any `json:"chat_template"`
+	}
+	return readJSON(path, &settings) == nil && settings.Template != nil
 }
 
 func takesOnly(graph *inference.ModelConfig, names ...string) bool {
@@ -54,6 +66,12 @@ func (p *pull) example(versionDir string) (route, body string) {
 	name, _ := json.Marshal(p.Name) // Text always has an encoding.
 	task := func(route, fields string) (string, string) {
 		return route, fmt.Sprintf(`{"model": %s, %s}`, name, fields)
+	}
+	switch generates := has("genai_config.json"); {
+	case generates && (has(templateFile) || hasTemplate(filepath.Join(versionDir, tokenizerSettings))):
+		return task("/v1/chat/completions", `"messages": [{"role": "user", "content": "What is a sea snail?"}], "max_tokens": 100`)
+	case generates:
+		return task("/v1/completions", `"prompt": "A sea snail is"`)
 	}
 	graph, err := p.Inspect(versionDir)
 	if err != nil {

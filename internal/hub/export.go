@@ -60,7 +60,27 @@ func (p *pull) exportKind(ctx context.Context) (*export.Kind, error) {
 		source.Files = append(source.Files, f.path)
 		source.HasONNX = source.HasONNX || !p.Export && strings.HasSuffix(f.path, ".onnx")
 	}
-	return export.Choose(source), nil
+	source.Precision = p.Precision
+	var err error
+	if source.HasONNX && source.IsLanguageModel() {
+		source.WantsChat, err = p.wantsChat(ctx)
+	}
+	return export.Choose(source), err
+}
+
+// wantsChat reports whether the model has a chat template. A folder that serves the hub's ONNX file
+// already goes on doing so, since its clients send tensors.
+func (p *pull) wantsChat(ctx context.Context) (bool, error) {
+	if _, err := os.Stat(filepath.Join(p.versionDir(p.latest), modelFile)); err == nil {
+		return false, nil
+	}
+	found := matching(p.files, companion)
+	settings, hasSettings := found[tokenizerSettings]
+	if _, ok := found[templateFile]; ok || !hasSettings {
+		return ok, nil
+	}
+	err := p.obtain(ctx, map[string]file{tokenizerSettings: settings})
+	return hasTemplate(filepath.Join(p.stage, settings.sum)), err
 }
 
 // export fetches the original and converts it, unless the latest version was made from the same files.

@@ -38,6 +38,8 @@ type Request struct {
 	Repository, Name string
 	// Export asks for an export even if the hub has an ONNX file.
 	Export bool
+	// Precision is that of a language model's weights. It is empty for the default.
+	Precision string
 	// Python is the interpreter from which the export's environment is made. ExportPython, if it
 	// is set, has what an export needs already, and is used in place of that environment.
 	Python, ExportPython string
@@ -136,6 +138,9 @@ func (p *pull) run(ctx context.Context) (Result, error) {
 	kind, err := p.exportKind(ctx)
 	if err != nil {
 		return Result{}, err
+	}
+	if p.Precision != "" && (kind == nil || kind.Precision == "") {
+		return Result{}, fmt.Errorf("--precision is for a language model that is built from its original weights, which %s is not here; leave it out", p.Model)
 	}
 	var unchanged bool
 	if kind != nil {

@@ -47,6 +47,9 @@ func (k *Kind) Run(ctx context.Context, source, target string, options Options) 
 	}
 	// Isolated mode ignores PYTHONPATH and the user's packages, which could shadow the pinned ones.
 	cmd := command(ctx, interpreter, "-I", "-u", "-X", "utf8", script, source, target)
+	if k.Precision != "" {
+		cmd.Args = append(cmd.Args, k.Precision)
+	}
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "HF_TOKEN=") || strings.HasPrefix(variable, "HUGGING_FACE_HUB_TOKEN=")
 	}), quiet...)
