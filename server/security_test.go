@@ -48,6 +48,7 @@ var guarded = []struct {
 	}},
 	{"infer", "inference", []string{
 		"POST MODEL/infer", "POST MODEL/generate", "POST MODEL/generate_stream", rpc + "ModelInfer", rpc + "ModelStreamInfer",
+		"POST /v1/chat/completions", "POST /v1/completions",
 		"POST /v1/embeddings", "POST /v1/classify", "POST /v1/rerank", "POST /v2/rerank", "POST /rerank",
 	}},
 	{"infer", "model-config", []string{"GET MODEL/config", rpc + "ModelConfig"}},

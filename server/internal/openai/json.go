@@ -2,16 +2,22 @@ package openai
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"github.com/nerite-server/nerite/backend"
 )
 
-// decode reads the body into a struct. Fields that the struct lacks are skipped.
-func (x *Exchange) decode(request any) error {
+// embeddedStructs matches the Go names that encoding/json puts before the name of a field. Unlike
+// the names in a request, they are in camel case.
+var embeddedStructs = regexp.MustCompile(`^([a-z]+[A-Z]\w*\.)+`)
+
+// decode reads the body into each target. Fields that a struct lacks are skipped.
+func (x *Exchange) decode(targets ...any) error {
 	body, err := x.ReadBody()
 	if err != nil {
 		return err
@@ -20,9 +26,12 @@ func (x *Exchange) decode(request any) error {
 	if nesting(body) > x.Service.Limits.JSONDepth {
 		return backend.Errorf(backend.TooLarge, "the request's JSON is nested deeper than --max-json-depth=%d", x.Service.Limits.JSONDepth)
 	}
-	err = json.Unmarshal(body, request)
+	for _, target := range targets {
+		err = cmp.Or(err, json.Unmarshal(body, target))
+	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return invalidParam(wrong.Field, "'%s' is a JSON %s; expected %s", wrong.Field, wrong.Value, describeType(wrong.Type))
+		field := embeddedStructs.ReplaceAllString(wrong.Field, "")
+		return invalidParam(field, "'%s' is a JSON %s; expected %s", field, wrong.Value, describeType(wrong.Type))
 	} else if ok {
 		return invalidParam("", "the request's body is a JSON %s; expected an object", wrong.Value)
 	}

@@ -25,6 +25,8 @@ func Routes() []Route {
 	return []Route{
 		{get, "/v1/models", auth.Index, listModels},
 		{get, "/v1/models/{model}", auth.Metadata, describeModel},
+		{post, "/v1/chat/completions", auth.Inference, completeChat},
+		{post, "/v1/completions", auth.Inference, completeText},
 		{post, "/v1/embeddings", auth.Inference, createEmbeddings},
 		{post, "/v1/classify", auth.Inference, classify},
 		{post, "/v1/rerank", auth.Inference, rerank},

@@ -66,6 +66,7 @@ var (
 func Document(routes []Route, models []Model) (any, error) {
 	schemas, paths := sharedSchemas(), map[string]object{}
 	maps.Copy(schemas, openAISchemas())
+	maps.Copy(schemas, chatSchemas())
 	maps.Copy(schemas, taskSchemas())
 	for _, route := range routes {
 		o, ok := openAIOperations[route.Path]
@@ -117,6 +118,9 @@ func describe(route Route, summary string, request, response object, example any
 		success["content"], success["description"] = content("text/event-stream", response), "Events, whose data each fit the schema or are an error"
 	} else if response != nil {
 		success["content"] = content("application/json", response)
+	}
+	if chunk, ok := chunkSchemas[route.Path]; ok {
+		success["content"].(object)["text/event-stream"] = object{"schema": ref(chunk)}
 	}
 	if request != nil && route.Method == "POST" {
 		body := content("application/json", request)
