@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from bench import bare, report, servers
+from bench import bare, chat, report, servers
 from bench.plan import CACHE, ROOT, Row, Run, Sample
 from bench.rows import ROWS, variant
 
@@ -19,6 +19,7 @@ def parse() -> argparse.Namespace:
     add("--nerite", default=str(ROOT / "bin" / "nerite"))
     add("--triton", default="")
     add("--mlserver", default="")
+    add("--llama-server", default="", help="llama.cpp's server, for the chat rows")
     add("--python", default=str(ROOT / "bin/nerite-env/bin/python"), help="for Nerite's workers")
     add("--rounds", type=int, default=5, help="0 only prints the results so far")
     add("--seconds", type=float, default=2)
@@ -34,9 +35,11 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := set(options.rows) - {row.name for row in ROWS}:
         parser.error(f"there is no row {', '.join(sorted(unknown))}; --help lists them")
-    for name in ("nerite", "triton", "mlserver", "python"):
+    for name in ("nerite", "triton", "mlserver", "llama_server", "python"):
         if path := getattr(options, name):
-            found = shutil.which(path) or parser.error(f"--{name}={path} is not a program")
+            found = shutil.which(path) or parser.error(
+                f"--{name.replace('_', '-')}={path} is not a program"
+            )
             setattr(options, name, str(Path(found).absolute()))
     return options
 
@@ -48,6 +51,8 @@ def trial(row: Row, text: str) -> Run:
 
 
 def available(run: Run, options: argparse.Namespace) -> bool:
+    if run.workload.startswith("chat-"):
+        return bool(options.llama_server)
     if run.workload == "runtime":
         return bool(options.mlserver)
     return run.server != "triton" or bool(options.triton)
@@ -56,7 +61,9 @@ def available(run: Run, options: argparse.Namespace) -> bool:
 def measure(row: Row, options: argparse.Namespace) -> dict[str, list[Sample]]:
     samples: dict[str, list[Sample]] = {}
     for run in [run for run in row.runs if available(run, options)] * options.rounds:
-        if run.server == "bare":
+        if run.workload.startswith("chat-"):
+            sample = chat.measure(run, options)
+        elif run.server == "bare":
             sample = bare.measure(run, options.warm_up, options.seconds)
         elif run.server == "numpy":
             sample = servers.measure_numpy(options)

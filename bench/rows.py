@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from bench import chat
 from bench.plan import Row, Run, Target
 
 CORES = os.cpu_count() or 1
@@ -207,4 +208,5 @@ ROWS = [
     tenfold("clients-10x", "Small MLP, 640 clients against 64", MLP, 1, clients=640),
     tenfold("tensor-10x", "5.7 MiB against 588 KiB", TENSOR, 10, workload="tensor10"),
     tenfold("models-10x", "100 small MLPs against 10", replace(MLP, copies=10), 1, copies=100),
+    *chat.ROWS,
 ]
