@@ -118,3 +118,13 @@ def test_a_breakpoint_takes_commands_and_outlasts_the_time_limit(tmp_path):
         server.stdin.write(b"!x[0] = 42\ncontinue\n")
         server.stdin.flush()
         assert answer.result()["y"] == 42
+
+
+def test_serve_takes_the_folder_that_pull_writes_to_unless_another_is_named(tmp_path):
+    assert "make one with `nerite pull" in run("serve", cwd=tmp_path).stderr
+    for factor, (folder, arguments) in enumerate(
+        [("models", []), ("a", ["a"]), ("b", ["--model-repository=b"]), ("serve", [])], 2
+    ):
+        write(tmp_path / folder / "m", scale(factor))
+        with started(tmp_path, "serve", *arguments) as server:
+            assert generate(server, "m", x=[1])["y"] == factor

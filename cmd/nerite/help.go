@@ -18,6 +18,7 @@ const overview = `Nerite serves a Triton model repository to Triton's clients.
 Usage:
   nerite PATH... [flags]         serve repositories, model folders or .onnx files
   nerite --model-repository=DIR  the same, with the flags of tritonserver
+  nerite serve [PATH...]         the same; the default is models, where pull puts them
   nerite COMMAND
 
 Examples:

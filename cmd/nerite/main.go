@@ -42,6 +42,10 @@ func newRoot() *cobra.Command {
 		Use: "nerite", Version: version.Number, Args: cobra.ArbitraryArgs,
 		SilenceUsage: true, SilenceErrors: true, SuggestionsMinimumDistance: 2,
 		RunE: func(command *cobra.Command, paths []string) error {
+			paths, err := withoutServe(paths, len(settings.options.Repositories) > 0)
+			if err != nil {
+				return err
+			}
 			if len(paths)+len(settings.options.Repositories) == 0 {
 				return errors.New("there is no model repository; name one with --model-repository, or see `nerite --help`")
 			}

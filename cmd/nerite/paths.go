@@ -20,6 +20,25 @@ func isONNX(path string) bool {
 	return slices.Contains([]string{".onnx", ".ort"}, strings.ToLower(filepath.Ext(path)))
 }
 
+// withoutServe reads `nerite serve PATH...`, whose default is the folder that pull writes to. The
+// word is no subcommand, so that a repository named serve can be given by its name like any other.
+func withoutServe(paths []string, named bool) ([]string, error) {
+	const word, pulled = "serve", "models"
+	if len(paths) == 0 || paths[0] != word {
+		return paths, nil
+	}
+	if info, err := os.Stat(word); err == nil && info.IsDir() {
+		return paths, nil
+	}
+	if named || len(paths) > 1 {
+		return paths[1:], nil
+	}
+	if _, err := os.Stat(pulled); err != nil {
+		return nil, errors.New("there is no folder named models here; make one with `nerite pull ORG/NAME`, or run `nerite serve PATH`")
+	}
+	return []string{pulled}, nil
+}
+
 // checkPaths refuses an argument that cannot be served, such as a misspelt command.
 func checkPaths(root *cobra.Command, paths []string) error {
 	for _, path := range paths {
