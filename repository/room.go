@@ -158,8 +158,8 @@ func (o *owner) acceptSize(e *entry) {
 	}
 }
 
-// measure notes how much memory the model takes: the size of its files, or what its parts say of
-// themselves if that is more.
+// measure notes how much memory the model takes: the size of its files, or what its parts and its
+// steps say of themselves if that is more.
 func (m *Model) measure() {
 	if m.repository.options.ModelMemory == 0 {
 		return
@@ -167,6 +167,10 @@ func (m *Model) measure() {
 	var bytes int64
 	for _, instance := range m.instances {
 		bytes += memoryOf(instance)
+	}
+	for _, step := range m.steps.loaded() {
+		step.measure()
+		bytes += step.memory.Load()
 	}
 	m.memory.Store(max(bytes+memoryOf(m.opened), m.files.fingerprint.Bytes(m.Version)))
 }

@@ -95,7 +95,7 @@ func (m *Model) beginStep(step Step) *stepLoad {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if load.model = model; err != nil {
-			load.err = backend.Errorf(backend.Unavailable, "the %s of model '%s' failed to load: %w", step.Name, m.Name, err)
+			load.err = backend.Errorf(backend.Unavailable, "the %s step of model '%s' failed to load: %w", step.Name, m.Name, err)
 			m.log.Error(load.err.Error())
 			delete(s.loads, step.Name)
 		}
