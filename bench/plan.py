@@ -34,6 +34,7 @@ class Run:
     admission: bool = False
     gomaxprocs: int = 0
     copies: int = 1
+    engine: str = ""  # Of Infinity.
     label: str = "nerite"
 
 

@@ -55,10 +55,10 @@ def command(run: Run, options: Namespace, folder: Path, ports: dict[str, int]) -
     return [*settings_of_go, options.nerite, *flags]
 
 
-def is_ready(port: int, model: str) -> bool:
+def is_ready(port: int, path: str) -> bool:
     connection = HTTPConnection(HOST, port, timeout=START_SECONDS)
     try:
-        connection.request("GET", f"/v2/models/{model}/ready")
+        connection.request("GET", path)
         return connection.getresponse().status == 200
     except (OSError, HTTPException):
         return False
@@ -67,23 +67,22 @@ def is_ready(port: int, model: str) -> bool:
 
 
 @contextmanager
-def serving(run: Run, options: Namespace) -> Iterator[tuple[psutil.Process, dict[str, int], float]]:
-    """Yields the server, its ports, and the seconds that it took to be ready."""
+def running(
+    run: Run, arguments: list[str], port: int, probe: str
+) -> Iterator[tuple[psutil.Process, float]]:
+    """Yields the server, and the seconds that it took to answer at the probe's path."""
     with tempfile.TemporaryDirectory() as name:
-        folder, log, ports = Path(name, "models"), Path(name, "log"), free_ports()
-        folder.mkdir()
-        write_repository(folder, run)
-        arguments, start = command(run, options, folder, ports), time.perf_counter()
+        log, start = Path(name, "log"), time.perf_counter()
         with log.open("w") as output:
             server = subprocess.Popen(
                 arguments, cwd=name, stdout=output, stderr=output, start_new_session=True
             )
         try:
-            while not is_ready(ports["http"], WORKLOADS[run.workload][0]):
+            while not is_ready(port, probe):
                 if server.poll() is not None or time.perf_counter() - start > START_SECONDS:
                     raise RuntimeError(f"{run.label} did not start:\n{log.read_text()[-2000:]}")
                 time.sleep(0.002)
-            yield psutil.Process(server.pid), ports, time.perf_counter() - start
+            yield psutil.Process(server.pid), time.perf_counter() - start
         finally:
             with suppress(subprocess.TimeoutExpired, psutil.NoSuchProcess):
                 if psutil.Process(server.pid).children():  # Workers leave files behind if killed.
@@ -92,6 +91,18 @@ def serving(run: Run, options: Namespace) -> Iterator[tuple[psutil.Process, dict
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
             server.wait()
+
+
+@contextmanager
+def serving(run: Run, options: Namespace) -> Iterator[tuple[psutil.Process, dict[str, int], float]]:
+    """Yields a server of the run's models, its ports, and the seconds that it took to start."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, ports = Path(name), free_ports()
+        write_repository(folder, run)
+        arguments = command(run, options, folder, ports)
+        probe = f"/v2/models/{WORKLOADS[run.workload][0]}/ready"
+        with running(run, arguments, ports["http"], probe) as (server, ready):
+            yield server, ports, ready
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:

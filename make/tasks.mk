@@ -6,4 +6,10 @@ $(DEPS)/providers/.ready $(DEPS)/reference/.ready: $(DEPS)/%/.ready: requirement
 
 .PHONY: test-tasks
 test-tasks: build $(DEV)/.ready $(DEPS)/reference/.ready ## Pull six models, and compare their answers with those of their own libraries
-	$(DEV)/bin/pytest test/integration/reference/compare.py
+	$(DEV)/bin/pytest -s test/integration/reference/compare.py
+
+# The benchmark's peer for embeddings.
+bench: $(DEPS)/infinity/.ready
+
+$(DEPS)/infinity/.ready: requirements/infinity.txt | $(UV)
+	$(call environment,$<,>=3.11$(COMMA)<3.13)
