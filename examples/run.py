@@ -16,6 +16,7 @@ CLIENTS = {
     "generate": ["client.py", "--url={grpc}"],
     "pytriton": ["client.py", "--http={http}", "--grpc={grpc}"],
     "repeat": ["client.py", "--url={grpc}"],
+    "search": ["client.py", "--url={http}", "How do I make clients send a token?"],
     "sentiment": ["client.py", "--url={http}"],
     "speech": ["client.py", "--url={grpc}"],
 }

@@ -2,7 +2,7 @@
 EXAMPLES := $(DEPS)/examples
 
 # Examples share a Python environment where their pins agree. A test names its own in ENVIRONMENT.
-LIGHT_EXAMPLES := embeddings repeat
+LIGHT_EXAMPLES := embeddings repeat search
 EXPORT_EXAMPLES := entities generate sentiment
 LONE_EXAMPLES := pytriton speech
 ALL_EXAMPLES := $(LIGHT_EXAMPLES) $(EXPORT_EXAMPLES) $(LONE_EXAMPLES)
