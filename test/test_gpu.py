@@ -1,7 +1,6 @@
 """CUDA through the real binary, on stand-ins for the driver, NVML and the providers."""
 
 import json
-import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +17,7 @@ from repository import graph, identity, instances, lookup, node, onnx_model, sca
 pytestmark = [
     pytest.mark.beyond,
     pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux"),
-    pytest.mark.skipif(
-        os.path.exists("/dev/nvidiactl"), reason="the real libraries would be found"
-    ),
+    standins.WITHOUT_REAL_ONES,
 ]
 X = {"x": np.float32([[1, 2]])}
 DOUBLE = {"double": scale(2)}
@@ -238,6 +235,8 @@ def test_tensorrt_that_is_missing_leaves_cuda_with_a_warning(launch, machine):
     assert machine.sessions("double") == [[("cuda", {"device_id": "0"})]]
     assert "libnvinfer.so.10" in server.log()
     assert "pip install 'tensorrt-cu13<11'" in server.log()
+    on_cpu = launch({"double": scale(2, accelerators(("tensorrt", {})))}, "--device=cpu")
+    assert on_cpu.log().count('"tensorrt" is not used') == 1
 
 
 def test_wrong_tensorrt_options_are_refused_by_name(launch):

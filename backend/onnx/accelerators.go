@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/nerite-server/nerite/backend/onnx/internal/ort"
 	"github.com/nerite-server/nerite/proto/inference"
@@ -19,6 +20,8 @@ type accelerators struct {
 	onGPU []string
 	// These are their options. That of OpenVINO is nil unless it is to be used.
 	cuda, tensorRT, openVINO map[string]string
+	// warnOnCPU says, once, that TensorRT was asked for in vain. It is nil if it was not asked for.
+	warnOnCPU func()
 }
 
 const memoryLimit = "gpu_mem_limit"
@@ -87,7 +90,9 @@ var tensorRTNames = map[string]string{
 
 // readTensorRT leaves it to the provider to refuse the options with its prefix that it does not know.
 func (a *accelerators) readTensorRT(parameters map[string]string, field string, found *findings) {
-	a.tensorRT = map[string]string{}
+	a.tensorRT, a.warnOnCPU = map[string]string{}, sync.OnceFunc(func() {
+		found.warn(`the gpu_execution_accelerator "tensorrt" is not used by the instances that run on the CPU`)
+	})
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
 		var err error
 		switch name, value := cmp.Or(tensorRTNames[key], key), strings.TrimSpace(parameters[key]); {
@@ -152,6 +157,9 @@ func (m *model) chooseOpenVINO() {
 
 // accelerate adds the providers of a session on this device to its options.
 func (m *model) accelerate(options *ort.Options, number int) {
+	if number == cpu && m.tuning.warnOnCPU != nil {
+		m.tuning.warnOnCPU()
+	}
 	switch {
 	case number != cpu:
 		options.Providers, options.Log = m.gpuProviders(number), m.spec.Log

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from harness import ROOT
 
 RUNTIME = "site/onnxruntime/capi/libonnxruntime.so.1.32.0"
@@ -19,6 +21,10 @@ CUDNN = "site/nvidia/cudnn/lib/libcudnn.so.9"
 NVINFER = "site/tensorrt_libs/libnvinfer.so.10"
 DRIVER = "driver/libcuda.so.1"
 NVML = "driver/libnvidia-ml.so.1"
+WITHOUT_REAL_ONES = pytest.mark.skipif(
+    Path("/dev/nvidiactl").exists() or (ROOT / "bin/nerite-cuda").exists(),
+    reason="real libraries would fill in for the stand-ins that a test removes",
+)
 
 
 def build(root):
