@@ -65,6 +65,20 @@ func chooseSessions(userThreads, machineCores int, modelBytes int64, roomForTwo 
 // memory. Loading holds one more for a moment, and the rest is for requests.
 func (m *model) hasRoom(copies int64) bool { return 2*(copies+1)*m.bytes <= m.backend.freeMemory() }
 
+// Memory is the size of the weights for each session on the CPU.
+func (m *model) Memory() int64 {
+	m.mu.Lock()
+	d := m.devices[deviceKey{number: cpu}]
+	m.mu.Unlock()
+	if d == nil {
+		return 0
+	}
+	if <-d.ready; d.second != nil && d.second.loaded.Load() != nil {
+		return 2 * m.bytes
+	}
+	return m.bytes
+}
+
 // loadSessions loads a device's first session, and prepares for any second.
 func (m *model) loadSessions(d *device, number int, series *series) (err error) {
 	kinds, path := m.cpuSessions, m.path

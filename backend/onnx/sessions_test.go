@@ -37,8 +37,8 @@ func TestLargeModelIsHeldTwiceOnlyUnderLastingLoad(t *testing.T) {
 		t.Fatal("runs side by side do not get a session of their own")
 	}
 	d.second.review()
-	if d.second.loaded.Load() == nil {
-		t.Error("a session in use was freed")
+	if r.model.Memory() != 2*r.model.bytes {
+		t.Error("a session in use was freed, or is not counted")
 	}
 	d.second.review()
 	if d.second.loaded.Load() != nil || !nearlyEqual(r.infer(ones(1, width)).results[0], want) {
