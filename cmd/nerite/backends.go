@@ -10,6 +10,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/backend/ensemble"
+	"github.com/nerite-server/nerite/backend/image"
 	"github.com/nerite-server/nerite/backend/onnx"
 	"github.com/nerite-server/nerite/backend/python"
 	"github.com/nerite-server/nerite/backend/repeat"
@@ -69,5 +70,5 @@ func (s *settings) backends(log *zap.Logger) ([]backend.Backend, error) {
 		Interpreter: interpreter, Settings: config["python"], BackendDirectory: s.backendDirectory, BackendSettings: based,
 		RequireGPU: s.options.Models.Device == "cuda", DebugModel: s.debugModel, CheckOnly: s.checkOnly, Log: log,
 	})
-	return slices.Concat([]backend.Backend{onnxBackend}, inPython, []backend.Backend{ensemble.New(), repeat.New()}), err
+	return slices.Concat([]backend.Backend{onnxBackend}, inPython, []backend.Backend{ensemble.New(), image.New(), repeat.New()}), err
 }
