@@ -39,7 +39,6 @@ X, Y = {"x": "FP32 [-1]"}, {"y": "FP32 [-1]"}
 COPIES = 1 << 20
 ONE = {"x": fp32([1])}
 PATH = "/v2/models/vector/infer"
-PENDING = "nv_inference_pending_request_count"
 
 
 def unary(op, inputs="x", **constants):
@@ -97,7 +96,8 @@ def nearly_full(server, folder):
     held = []
     for _ in range(6):
         held.append(server.submit("gate", {"x": int32([1])}, id="i" * MIB, folder=str(folder)))
-        eventually(lambda: server.metric(PENDING, model="gate", version="1") == len(held) - 1)
+        # Its message and its id stay counted, and a third copy only while it is decoded.
+        eventually(lambda: used(server) // MIB == 2 * len(held))
         eventually((folder / "started-1").exists)
         if used(server) > 5 * MIB:
             break

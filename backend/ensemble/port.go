@@ -135,9 +135,16 @@ func (l *link) adapt(t backend.Tensor) backend.Tensor {
 			return t
 		}
 	}
-	if from.batched && len(t.Shape) == 1 && slices.Equal(from.forms[0], []int64{1}) {
-		t.Shape = []int64{t.Shape[0], 1} // As in Triton, the fil backend leaves this dimension out.
+	return t
+}
+
+// adaptForStep is adapt for a step's input, which unlike the ensemble's output has to fit. So it also
+// restores the last dimension of a column, which the fil backend leaves out as Triton's does.
+func (l *link) adaptForStep(t backend.Tensor) backend.Tensor {
+	adapted, from := l.adapt(t), l.tensor.port
+	if from != nil && l.port != nil && from.batched && len(t.Shape) == 1 && slices.Equal(from.forms[0], []int64{1}) && !l.port.fits(0, adapted.Shape) {
+		t.Shape = []int64{t.Shape[0], 1}
 		return l.adapt(t)
 	}
-	return t
+	return adapted
 }

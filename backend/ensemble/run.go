@@ -175,7 +175,7 @@ func (r *run) gather(c *scope, s *step) (next *call, complete bool, lacks *tenso
 	for _, in := range s.inputs {
 		v := c.lookup(in.tensor)
 		if next.sequence = cmp.Or(next.sequence, v.sequence); v.present {
-			next.inputs = append(next.inputs, in.adapt(v.Tensor))
+			next.inputs = append(next.inputs, in.adaptForStep(v.Tensor))
 		} else if in.port != nil && !in.port.optional {
 			complete, lacks = false, cmp.Or(lacks, v.lacks)
 		} else if in.port == nil { // Only the model can tell whether it does without.
