@@ -37,7 +37,7 @@ type Job struct {
 	Execution       *Execution
 
 	batcher *Batcher
-	permit *budget.Permit
+	permit  *budget.Permit
 	bytes   int64
 	rank    rank
 	expires time.Time

@@ -150,6 +150,9 @@ func (c *call) record() {
 	}
 	c.model.stats.Record(&sample)
 	c.model.lastUsed.Store(now.UnixNano())
+	if !c.model.Traits.Ensemble { // Its steps tell when it waits.
+		tracing.From(job.Context).Ran(job.Queued, job.Started, now)
+	}
 	if c.span != nil {
 		c.span.End(job.Queued, job.Started, now, batchRows, c.err)
 	}

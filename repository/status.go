@@ -24,6 +24,8 @@ type Status struct {
 	Reason string `json:"reason,omitempty"`
 	// Device says where the instances run, as in "cpu x2".
 	Device string `json:"-"`
+	// Outdated is true if the latest load failed, and the model from before it serves.
+	Outdated bool `json:"-"`
 }
 
 // Index returns the state of every version of every model, by name.
@@ -92,7 +94,7 @@ func (v *view) servedStatus(ctx context.Context, m *Model) Status {
 		return line
 	}
 	var reasons []string
-	if v.failure != nil {
+	if line.Outdated = v.failure != nil; line.Outdated {
 		reasons = append(reasons, "the latest load failed, and the model from before it serves: "+v.failure.Error())
 	}
 	if v.misfit != nil {

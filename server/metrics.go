@@ -22,7 +22,7 @@ func (s *Server) metricsRoutes() []httpapi.Route {
 	s.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
 		Name: "nerite_log_lines_dropped_total", Help: "Lines of the log that were lost because its reader had stalled or left.",
 	}, func() float64 { return float64(s.service.LogControl.Dropped()) }))
-	s.registry.MustRegister(s.service.Memory.Requests)
+	s.registry.MustRegister(s.service.Memory.Requests, &s.service.Refusals)
 	s.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
 		Name: "nerite_idle_connections_closed_total", Help: "Idle connections that were closed to make room for new ones.",
 	}, func() float64 { return float64(s.service.Connections.Closed()) }))

@@ -154,7 +154,7 @@ func Start(ctx context.Context, model string, version int64, requestID string) (
 	}
 	ctx, span := tracer.Start(ctx, model, trace.WithSpanKind(kind), trace.WithAttributes(
 		attribute.String("triton.model_name", model), attribute.Int64("triton.model_version", version),
-		attribute.String("triton.request_id", valid(requestID))))
+		attribute.String("triton.request_id", valid(requestID)), attribute.String("nerite.request_id", valid(From(ctx).ID()))))
 	return ctx, &Span{ctx, tracer, span}
 }
 

@@ -79,8 +79,8 @@ func appendHead(b []byte, c *service.Call, response *backend.Response) []byte {
 }
 
 // encode returns a ModelInferResponse or, for a stream, a ModelStreamInferResponse. It takes its
-// own hold on the bytes that it does not copy. A large message comes with a loan, which counts it.
-func encode(c *service.Call, response *backend.Response, stream bool) (encoded, *loan) {
+// own hold on the bytes that it does not copy. A large message comes with a lease, which counts it.
+func encode(c *service.Call, response *backend.Response, stream bool) (encoded, *lease) {
 	room, contents := 96+len(c.Model)+len(c.ID), 0
 	for i := range response.Outputs {
 		size := len(response.Outputs[i].Data)
@@ -114,5 +114,5 @@ func encode(c *service.Call, response *backend.Response, stream bool) (encoded, 
 	if parts == nil && len(b) < zeroCopyFrom {
 		return encoded{mem.SliceBuffer(b)}, nil
 	}
-	return lend(append(parts, b), owners, c.Permit)
+	return newLease(append(parts, b), owners, c.Permit)
 }

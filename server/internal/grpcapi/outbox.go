@@ -18,8 +18,8 @@ const (
 // An outgoing is a message to send or, in its place, the error that ends the stream.
 type outgoing struct {
 	message encoded
-	loan    *loan
-	// charge is what the outbox counts in the budget, for a message without a loan.
+	lease   *lease
+	// charge is what the outbox counts in the budget, for a message without a lease.
 	charge int64
 	fatal  error
 }

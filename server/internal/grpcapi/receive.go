@@ -43,12 +43,13 @@ func (s *Server) RegisterService(description *grpc.ServiceDesc, implementation a
 			if in.wire != nil || refusal != nil {
 				decode = func(into any) error {
 					if refusal != nil {
-						return statusOf(refusal)
+						return refusal
 					}
-					return statusOf(in.receiveOnly(into))
+					return in.receiveOnly(into)
 				}
 			}
-			return method.Handler(server, in.permit, decode, around)
+			out, err := method.Handler(server, in.permit, decode, around)
+			return out, statusOf(err) // A generated handler returns the error of decode as it is.
 		}
 	}
 	s.Server.RegisterService(&own, implementation)

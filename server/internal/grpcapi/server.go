@@ -21,10 +21,14 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/budget"
+	"github.com/nerite-server/nerite/internal/tracing"
 	pb "github.com/nerite-server/nerite/proto/inference"
 	"github.com/nerite-server/nerite/server/internal/auth"
 	"github.com/nerite-server/nerite/server/internal/service"
 )
+
+// idKey is the metadata of a request's id.
+const idKey = "x-request-id"
 
 // areas has every method. One that is missing takes the highest right.
 var areas = map[string]auth.Area{
@@ -104,8 +108,13 @@ func headerOf(ctx context.Context) func(string) string {
 	return func(key string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, key), ",") }
 }
 
-// admit checks credentials before any of a call's body is read.
+// admit gives a call its record, and checks credentials before any of its body is read.
 func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	id := ""
+	if ids := info.Header[idKey]; len(ids) > 0 {
+		id = ids[0]
+	}
+	ctx = tracing.NewRequest(ctx, id)
 	area := areaOf(info.FullMethodName)
 	if !s.endpoint.Gate.Guards(area) {
 		return ctx, nil
@@ -125,15 +134,21 @@ func statusOf(err error) error {
 	return status.Error(code, service.Message(err))
 }
 
-// finish turns a call's error into a status, and logs the call.
+// finish turns a call's error into a status, sends its id, and counts and logs it.
 func (s *Server) finish(ctx context.Context, method, model string, start time.Time, err error) error {
+	if err != nil && areaOf(method) == auth.Inference {
+		s.endpoint.CountRefusal(model, err)
+	}
+	id := tracing.From(ctx).ID()
+	// A header would keep clients from retrying a refused call. This fails for one that admit turned away.
+	_ = grpc.SetTrailer(ctx, metadata.MD{idKey: {id}})
 	err = statusOf(err)
 	if s.endpoint.AccessLog {
 		address := ""
 		if client, ok := peer.FromContext(ctx); ok {
 			address = client.Addr.String()
 		}
-		s.endpoint.LogAccess("grpc", address, method, model, status.Code(err).String(), start)
+		s.endpoint.LogAccess("grpc", id, address, method, model, status.Code(err).String(), start)
 	}
 	return err
 }
@@ -151,6 +166,7 @@ func (s *Server) aroundUnary(ctx context.Context, in any, info *grpc.UnaryServer
 
 func (s *Server) aroundStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	start := time.Now()
+	tracing.From(stream.Context()).ID() // It is the stream's, and none of its messages'.
 	area := areaOf(info.FullMethod)
 	if w := wireOf(stream.Context()); w != nil {
 		stream = &limitedStream{stream, s, w, area, info.IsClientStream}
@@ -199,9 +215,9 @@ func (s *Server) infer(_ any, ctx context.Context, decode func(any) error, _ grp
 	if err == nil {
 		s.chooseCompression(ctx)
 		err = r.Await(func(response *backend.Response) error {
-			var lent *loan
-			if message, lent = encode(&r.Call, response, false); lent != nil {
-				lent.watch(s.connectionOf(ctx), nil)
+			var leased *lease
+			if message, leased = encode(&r.Call, response, false); leased != nil {
+				leased.watch(s.connectionOf(ctx), nil)
 			}
 			return nil
 		})

@@ -123,8 +123,8 @@ func (st *stream) send(p outgoing) error {
 	if p.fatal != nil {
 		return p.fatal
 	}
-	if p.loan != nil {
-		p.loan.watch(st.server.connectionOf(st.ctx), st.sending)
+	if p.lease != nil {
+		p.lease.watch(st.server.connectionOf(st.ctx), st.sending)
 	}
 	st.sending.Expect()
 	err := st.SendMsg(p.message)
@@ -152,10 +152,11 @@ func (a *answer) Send(response backend.Response) {
 	var p outgoing
 	if a.stream.ctx.Err() == nil {
 		response = a.Finish(response)
+		a.stream.server.endpoint.CountRefusal(a.Model, response.Err)
 		if response.Err != nil && a.stream.strict {
-			p.fatal = response.Err
+			p.fatal = statusOf(response.Err) // As a status it is not counted again.
 		} else if !response.Empty() || a.slot != nil || a.EmptyFinal {
-			if p.message, p.loan = encode(&a.Call, &response, true); p.loan == nil {
+			if p.message, p.lease = encode(&a.Call, &response, true); p.lease == nil {
 				p.charge = int64(mem.BufferSlice(p.message).Len())
 				a.stream.outbox.budget.Add(p.charge)
 			}

@@ -26,7 +26,7 @@ func (a *api) crossOrigin(w http.ResponseWriter, r *http.Request) (answered bool
 		return false, backend.Errorf(backend.PermissionDenied, "a page from %.200q may not use this server; allow it with --cors-origin", origin)
 	}
 	header.Set("Access-Control-Allow-Origin", origin)
-	header.Set("Access-Control-Expose-Headers", headerLength)
+	header.Set("Access-Control-Expose-Headers", headerLength+", "+idHeader+", "+timingHeader)
 	if r.Method != http.MethodOptions {
 		return false, nil
 	}

@@ -2,13 +2,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/server/internal/auth"
@@ -62,6 +62,7 @@ func (a *api) routes() []Route {
 		{post, "/v2/repository/models/{model}/unload", auth.Repository, a.unload},
 		{get, "/openapi.json", auth.Metadata, a.openAPI},
 		{get, "/ui", auth.Public, console.Serve},
+		{get, "/ui/state", auth.Statistics, a.consoleState},
 		{get, "/ui/{file}", auth.Public, console.Serve},
 		{get, "/ui/{$}", auth.Public, console.Redirect},
 	}
@@ -104,22 +105,15 @@ func (a *api) serve(routes []Route) http.Handler {
 	}
 	mux := http.NewServeMux()
 	for path, methods := range byPath {
-		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { a.dispatch(w, r, methods) })
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { a.dispatch(w.(*recorder), r, methods) })
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, r, backend.Errorf(backend.NotFound, "Not Found: there is no route %.200q", r.URL.Path))
 	})
-	if !a.AccessLog {
-		return mux
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		start, recorded := time.Now(), &recorder{w, http.StatusOK}
-		mux.ServeHTTP(recorded, r)
-		a.LogAccess("http", r.RemoteAddr, r.Method+" "+r.URL.Path, r.PathValue("model"), strconv.Itoa(recorded.status), start)
-	})
+	return a.record(mux)
 }
 
-func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[string]Route) {
+func (a *api) dispatch(w *recorder, r *http.Request, methods map[string]Route) {
 	if a.Stopping.Load() { // A load balancer can only steer new connections away.
 		w.Header().Set("Connection", "close")
 	}
@@ -140,13 +134,17 @@ func (a *api) dispatch(w http.ResponseWriter, r *http.Request, methods map[strin
 			err = a.handle(w, r, route)
 		}
 	}
-	if err != nil {
-		a.refuse(w, r, err)
+	if err == nil {
+		return
 	}
+	if route.Area == auth.Inference {
+		a.CountRefusal(cmp.Or(r.PathValue("model"), w.request.Model()), err)
+	}
+	a.refuse(w, r, err)
 }
 
 // handle runs a route. A request that may have a body gets a permit, which travels in its context.
-func (a *api) handle(w http.ResponseWriter, r *http.Request, route Route) error {
+func (a *api) handle(w *recorder, r *http.Request, route Route) error {
 	if conn := connections.From(r.Context()); route.Area == auth.Health || route.Area == auth.Metrics {
 		conn.Touch()
 	} else if err := conn.Begin(); err != nil {
@@ -158,7 +156,7 @@ func (a *api) handle(w http.ResponseWriter, r *http.Request, route Route) error 
 	if r.Method == http.MethodGet || r.Method == http.MethodHead {
 		return route.Handle(w, r)
 	}
-	permit := a.Memory.For(route.Area, r.ContentLength, encodingOf(r) != "").NewPermit(r.Context())
+	permit := a.Memory.For(route.Area, r.ContentLength, encodingOf(r) != "").NewPermit(w.request)
 	defer permit.Release()
 	return route.Handle(w, r.WithContext(permit))
 }
@@ -182,15 +180,3 @@ func writeStatus(w http.ResponseWriter, r *http.Request, status int, err error) 
 	w.WriteHeader(status)
 	writeAll(w, body, nil)
 }
-
-type recorder struct {
-	http.ResponseWriter
-	status int
-}
-
-func (r *recorder) WriteHeader(status int) {
-	r.status = status
-	r.ResponseWriter.WriteHeader(status)
-}
-
-func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }

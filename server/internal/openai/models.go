@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/nerite-server/nerite/backend"
+	"github.com/nerite-server/nerite/repository"
+	"github.com/nerite-server/nerite/server/internal/task"
 )
 
 type modelObject struct {
@@ -47,4 +49,19 @@ func describeModel(x *Exchange) error {
 		return backend.Errorf(backend.NotFound, "the model %.200q is not served; GET /v1/models lists those that are", name)
 	}
 	return x.answer(models[at])
+}
+
+// TaskOf returns what a borrowed model does at these routes: chat, embed, rerank, classify_text,
+// classify_picture, or nothing.
+func TaskOf(m *repository.Model) string {
+	if checkTextModel(m.Config, &textRequest{}) == nil {
+		return "chat"
+	}
+	pipeline, err := task.Of(m)
+	if err != nil {
+		return ""
+	}
+	return map[task.Kind]string{
+		task.Embedder: "embed", task.Reranker: "rerank", task.TextClassifier: "classify_text", task.PictureClassifier: "classify_picture",
+	}[pipeline.Kind]
 }

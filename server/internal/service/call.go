@@ -10,6 +10,7 @@ import (
 
 	"github.com/nerite-server/nerite/backend"
 	"github.com/nerite-server/nerite/internal/budget"
+	"github.com/nerite-server/nerite/internal/tracing"
 	"github.com/nerite-server/nerite/repository"
 	"github.com/nerite-server/nerite/server/internal/shm"
 )
@@ -58,6 +59,7 @@ func (s *Service) Bind(ctx context.Context, c *Call, header func(string) string)
 	if c.Permit == nil {
 		c.Permit = budget.From(ctx)
 	}
+	tracing.From(ctx).Describe(c.Model, c.ID)
 	if c.Context = ctx; s.Tracer.Active() {
 		c.Context = s.Tracer.Begin(ctx, c.Model, header("traceparent"), header("tracestate"))
 	}

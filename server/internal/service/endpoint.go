@@ -43,7 +43,7 @@ func (e *Endpoint) ForwardHeaders(c *Call, headers map[string][]string) error {
 var reservedHeader = regexp.MustCompile(`^(sequence_start|sequence_end|priority|timeout|binary_data_output|triton_.*)$`)
 
 // LogAccess writes a line of the access log.
-func (s *Service) LogAccess(protocol, peer, target, model, status string, start time.Time) {
-	s.Log.Info("request", zap.String("protocol", protocol), zap.String("peer", peer), zap.String("target", target),
-		zap.String("model", model), zap.String("status", status), zap.Duration("took", time.Since(start)))
+func (s *Service) LogAccess(protocol, id, peer, target, model, status string, start time.Time) {
+	s.Log.Info("request", zap.String("request_id", id), zap.String("protocol", protocol), zap.String("peer", peer),
+		zap.String("target", target), zap.String("model", model), zap.String("status", status), zap.Duration("took", time.Since(start)))
 }

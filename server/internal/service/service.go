@@ -38,6 +38,9 @@ type Service struct {
 	// Stopping turns readiness false.
 	Stopping atomic.Bool
 
+	// Refusals is fed by CountRefusal.
+	Refusals Refusals
+
 	regions shm.Registry
 	streams atomic.Int64
 }

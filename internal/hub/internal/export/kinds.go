@@ -1,8 +1,8 @@
 package export
 
 import (
-	_ "embed"
 	"cmp"
+	_ "embed"
 	"slices"
 	"strings"
 )

@@ -11,29 +11,29 @@ import (
 	"github.com/nerite-server/nerite/server/internal/connections"
 )
 
-// A loan keeps a large message's bytes alive, and counted, until gRPC has written them. It implements
+// A lease keeps a large message's bytes alive, and counted, until gRPC has written them. It implements
 // mem.BufferPool, because a call of Put is the only way in which gRPC says that it is done with a piece.
-type loan struct {
-	*debt
+type lease struct {
+	*holding
 	pieces  atomic.Int32
 	cleanup runtime.Cleanup
 	conn    *connections.Conn
 	stream  *budget.Transfer
 }
 
-// A debt is apart from its loan, so that it can be settled when the loan has become garbage.
-type debt struct {
+// A holding is apart from its lease, so that it can be released when the lease has become garbage.
+type holding struct {
 	owners   []*backend.Buffer
 	budget   *budget.Budget
 	charge   atomic.Int64
 	transfer *budget.Transfer
-	settled  atomic.Bool
+	released atomic.Bool
 }
 
-// lend makes a message of parts, some of which belong to the owners. It is cut into pieces, by
+// newLease makes a message of parts, some of which belong to the owners. It is cut into pieces, by
 // whose return a slow client can be told from one that has stalled.
-func lend(parts [][]byte, owners []*backend.Buffer, permit *budget.Permit) (message encoded, l *loan) {
-	l = &loan{debt: &debt{owners: owners}}
+func newLease(parts [][]byte, owners []*backend.Buffer, permit *budget.Permit) (message encoded, l *lease) {
+	l = &lease{holding: &holding{owners: owners}}
 	for _, owner := range owners {
 		owner.Retain()
 	}
@@ -55,28 +55,28 @@ func lend(parts [][]byte, owners []*backend.Buffer, permit *budget.Permit) (mess
 		l.budget.Add(l.charge.Load())
 	}
 	// gRPC drops some messages without freeing them, such as those of a connection that breaks.
-	l.cleanup = runtime.AddCleanup(l, (*debt).settle, l.debt)
+	l.cleanup = runtime.AddCleanup(l, (*holding).release, l.holding)
 	return message, l
 }
 
 // watch comes just before the message goes to gRPC, which cannot take it back. So if the client
 // stalls while memory is short, its connection is closed. Progress is passed on to the stream's transfer.
-func (l *loan) watch(conn *connections.Conn, stream *budget.Transfer) {
+func (l *lease) watch(conn *connections.Conn, stream *budget.Transfer) {
 	l.conn, l.stream = conn, stream
-	if d := l.debt; d.budget.WorthWatching(d.charge.Load()) {
+	if d := l.holding; d.budget.WorthWatching(d.charge.Load()) {
 		d.transfer = d.budget.WatchLonger(func() {
 			go func() {
 				conn.Close()
-				d.refund()
+				d.uncount()
 			}()
 		})
 		d.transfer.Expect()
 	}
 }
 
-func (l *loan) Get(size int) *[]byte { return new(make([]byte, size)) }
+func (l *lease) Get(size int) *[]byte { return new(make([]byte, size)) }
 
-func (l *loan) Put(*[]byte) {
+func (l *lease) Put(*[]byte) {
 	l.stream.Advance()
 	if l.pieces.Add(-1) > 0 {
 		l.conn.Touch()
@@ -84,21 +84,21 @@ func (l *loan) Put(*[]byte) {
 		return
 	}
 	l.cleanup.Stop()
-	l.settle()
+	l.release()
 }
 
-func (d *debt) refund() {
+func (d *holding) uncount() {
 	if size := d.charge.Swap(0); size > 0 {
 		d.budget.Add(-size)
 	}
 }
 
-func (d *debt) settle() {
-	if d.settled.Swap(true) {
+func (d *holding) release() {
+	if d.released.Swap(true) {
 		return
 	}
 	d.transfer.End()
-	d.refund()
+	d.uncount()
 	for _, owner := range d.owners {
 		owner.Release()
 	}
