@@ -21,7 +21,7 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 func main() {
 	root, args := newRoot(), os.Args[1:]
 	if len(args) > 0 && !strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
-		root.SetArgs(asTritonReads(root.Flags(), args))
+		root.SetArgs(asTritonReads(root.Flags(), asPath(root, args)))
 	}
 	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok {
@@ -58,7 +58,7 @@ func newRoot() *cobra.Command {
 	}
 	settings.declare(root.Flags())
 	group{root.Flags(), "Network"}.text(&addressFile, "address-file", "", "write the three ports' addresses here as JSON, once the server is up")
-	root.AddCommand(newCheck(), newConfig(), newDoctor(), newInstall(), newPull())
+	root.AddCommand(newBench(), newCheck(), newConfig(), newDoctor(), newInstall(), newOptimize(), newPull())
 	addHelp(root)
 	return root
 }

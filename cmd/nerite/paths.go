@@ -132,3 +132,18 @@ func (b looseONNX) Open(ctx context.Context, spec backend.Spec) (backend.Model, 
 	}
 	return b.Backend.Open(ctx, spec)
 }
+
+// asPath lets `nerite bench --http-port=9000` serve a folder that has the name of a command. Each of
+// these commands needs an argument, so a line that has only the server's flags cannot mean it.
+func asPath(root *cobra.Command, args []string) []string {
+	if _, err := os.Stat(args[0]); err != nil || !slices.Contains([]string{"bench", "install", "optimize"}, args[0]) {
+		return args
+	}
+	for _, word := range asTritonReads(root.Flags(), args[1:]) {
+		name, _, _ := strings.Cut(word, "=")
+		if !strings.HasPrefix(name, "--") || root.Flags().Lookup(name[2:]) == nil {
+			return args
+		}
+	}
+	return append([]string{"./" + args[0]}, args[1:]...)
+}

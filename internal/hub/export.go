@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/nerite-server/nerite/internal/hub/internal/export"
+	"github.com/nerite-server/nerite/internal/pytool"
 )
 
 // recordFile lies beside an export, so that pulling again can tell that nothing has changed.
@@ -108,7 +109,7 @@ func (p *pull) export(ctx context.Context, kind *export.Kind) (unchanged bool, e
 	if err != nil {
 		return false, err
 	}
-	if err := kind.Run(ctx, original, made, export.Options{Python: p.Python, Prepared: p.ExportPython, Say: p.Say}); err != nil {
+	if err := kind.Run(ctx, original, made, pytool.Options{Python: p.Python, Prepared: p.ExportPython, Say: p.Say}); err != nil {
 		return false, fmt.Errorf("cannot export %s: %w", p.Model, err)
 	}
 	if r.Made, err = listMade(made); err != nil {

@@ -1,8 +1,7 @@
-package export
+package pytool
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -16,35 +15,29 @@ import (
 
 const uvRequirement = "uv==0.13.15"
 
-//go:embed requirements.txt
-var requirements string
-
-// unneeded are packages that PyTorch's wheels ask for, but load only to run on a GPU.
-const unneeded = "triton\ncuda-bindings\nnvidia-cusolver\nnvidia-nvtx\n"
-
 // prepare brings the environment up to the requirements, and returns its interpreter. uv does
 // nothing, and needs no network, when they are met, and it completes an install that was cut short.
-func prepare(ctx context.Context, more []string, options Options) (string, error) {
+func (t Tool) prepare(ctx context.Context, options Options) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("no folder for the export environment: %w", err)
+		return "", fmt.Errorf("no folder for the environment of %s: %w", t.Job, err)
 	}
-	home := filepath.Join(cache, "nerite", "export")
+	home := filepath.Join(cache, "nerite", t.Name)
 	held, err := lock(ctx, home, options.Say)
 	if err != nil {
 		return "", err
 	}
 	defer held.Close()
-	uv, err := findUV(ctx, home, options.Python)
+	uv, err := t.findUV(ctx, home, options.Python)
 	if err != nil {
 		return "", err
 	}
 	folder, wanted, excluded := filepath.Join(home, "env"), filepath.Join(home, "requirements.txt"), filepath.Join(home, "excludes.txt")
 	interpreter := filepath.Join(folder, "bin", "python")
-	err = errors.Join(os.WriteFile(wanted, []byte(requirements+strings.Join(more, "\n")), 0o666), os.WriteFile(excluded, []byte(unneeded), 0o666))
+	err = errors.Join(os.WriteFile(wanted, []byte(t.Requirements), 0o666), os.WriteFile(excluded, []byte(t.Excludes), 0o666))
 	steps := [][]string{{"pip", "install", "--python", interpreter, "--requirements", wanted, "--excludes", excluded}}
 	if _, missing := os.Stat(interpreter); missing != nil {
-		options.Say("Installing PyTorch and transformers in " + folder + ". This happens once, and serving does not need them.")
+		options.Say("Installing " + t.Contents + " in " + folder + ". This happens once, and serving does not need them.")
 		steps = [][]string{{"venv", "--quiet", "--clear", "--python", ">=3.11", folder}, steps[0]}
 	}
 	for i := 0; err == nil && i < len(steps); i++ {
@@ -60,12 +53,12 @@ func prepare(ctx context.Context, more []string, options Options) (string, error
 		}, true)
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot install what an export needs; --export-python names a Python that has it: %w", err)
+		return "", fmt.Errorf("cannot install what %s needs; %s names a Python that has it: %w", t.Job, t.Flag, err)
 	}
 	return interpreter, nil
 }
 
-// lock waits until no other pull is installing into the folder.
+// lock waits until no other command is installing into the folder.
 func lock(ctx context.Context, folder string, say func(string)) (*os.File, error) {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return nil, err
@@ -73,7 +66,7 @@ func lock(ctx context.Context, folder string, say func(string)) (*os.File, error
 	held, err := os.Open(folder)
 	for first := true; err == nil && errors.Is(unix.Flock(int(held.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK); first = false {
 		if first {
-			say("Waiting for another pull, which is installing into " + folder + ".")
+			say("Waiting for another command, which is installing into " + folder + ".")
 		}
 		select {
 		case <-time.After(200 * time.Millisecond):
@@ -86,7 +79,7 @@ func lock(ctx context.Context, folder string, say func(string)) (*os.File, error
 
 // findUV returns a copy of the installer uv, which it fetches with pip. Where Python has no pip,
 // the user's own uv will do.
-func findUV(ctx context.Context, home, python string) (string, error) {
+func (t Tool) findUV(ctx context.Context, home, python string) (string, error) {
 	folder := filepath.Join(home, strings.ReplaceAll(uvRequirement, "==", "-"))
 	own := filepath.Join(folder, "bin", "uv")
 	if _, err := os.Stat(own); err == nil {
@@ -105,5 +98,5 @@ func findUV(ctx context.Context, home, python string) (string, error) {
 	if users, missing := exec.LookPath("uv"); missing == nil {
 		return users, nil
 	}
-	return "", fmt.Errorf("an export needs uv, or a Python with venv and pip that can install it: %w", err)
+	return "", fmt.Errorf("%s needs uv, or a Python with venv and pip that can install it: %w", t.Job, err)
 }
