@@ -98,7 +98,7 @@ class _Namespace(jinja2.utils.Namespace):
 
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
-            raise jinja2.sandbox.SecurityError(f"a namespace cannot have the attribute {name}")
+            raise jinja2.exceptions.SecurityError(f"a namespace cannot have the attribute {name}")
         super().__setitem__(name, value)
 
 
