@@ -9,16 +9,17 @@ export const address = (path) => new URL(path, location.href).href;
 
 export const modelPath = ({ name, version }) => `v2/models/${encodeURIComponent(name)}/versions/${encodeURIComponent(version)}`;
 
-// call returns a response that is OK, or throws the server's message with its status.
+// call returns a response that is OK, or throws. Only an error in the server's own words has a status:
+// any other comes from the network or from a proxy.
 export async function call(path, options = {}) {
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
   const response = await fetch(address(path), { ...options, headers });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(error ?? `HTTP status ${response.status}`), { status: response.status });
+  throw error ? Object.assign(new Error(error.message ?? error), { status: response.status }) : new Error(`HTTP status ${response.status}`);
 }
 
-export const read = async (path, options) => (await call(path, { signal: AbortSignal.timeout(10000), ...options })).json();
+export const read = async (path, options) => (await call(path, { signal: AbortSignal.timeout(5000), ...options })).json();
 
 // events yields the data of each server-sent event as it arrives.
 export async function* events(response) {

@@ -21,3 +21,13 @@ export const table = (headings, rows, attributes = {}) => html("table", attribut
   rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell)))));
 
 export const link = (model, version = "") => "#" + new URLSearchParams(version ? { model, version } : { model });
+
+// replace puts new children in a parent. The keyboard's focus moves to the successor of the element that had it.
+export function replace(parent, children) {
+  const identity = (element) => element.getAttribute("href") ?? element.getAttribute("aria-label") ?? element.textContent;
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  parent.replaceChildren(...children.filter(Boolean));
+  if (!focused) return;
+  const successor = [...parent.querySelectorAll(focused.localName)].find((element) => identity(element) === identity(focused));
+  (successor ?? document.querySelector("main")).focus({ preventScroll: true });
+}

@@ -1,26 +1,47 @@
-// The form that tries a model, with the response and the matching code beside it.
+// The form that tries any model with tensors.
 
-import { address, call, events, modelPath, token } from "./api.js";
-import { card, html, table } from "./dom.js";
-import { body, curl, python, readInput, readParameters, tensors } from "./request.js";
+import { events, modelPath } from "./api.js";
+import { html, table } from "./dom.js";
+import { changed, cut, trial } from "./trial.js";
+import { body, product, readInput, readParameters, tensors, words } from "./values.js";
 
-// The page shows so much of a response or of code, and keeps so many events.
-const MOST_TEXT = 50000;
-const MOST_EVENTS = 1000;
+// The page keeps so many of a stream's events, and shows so many texts of an output.
+const MOST_PIECES = 1000;
 
-const cut = (text) => (text.length > MOST_TEXT ? `${text.slice(0, MOST_TEXT)}\n… and ${text.length - MOST_TEXT} more characters` : text);
+const dataBox = (tensor, label, text) =>
+  html("textarea", { "aria-label": label, rows: 1, spellcheck: "false", placeholder: tensor.optional ? "left out" : "" }, tensor.optional ? "" : text);
 
-function inputRow(tensor, streams) {
-  const example = { BYTES: '"hello world"', BOOL: "true" }[tensor.datatype] ?? "1";
-  const shape = tensor.shape.map((size) => Math.max(size, 1));
-  const count = shape.reduce((a, b) => a * b, 1);
-  return {
-    tensor,
-    // A stream's route takes the shape from the number of values.
-    shape: html("input", { "aria-label": `Shape of ${tensor.name}`, value: shape.join(", "), hidden: streams && "" }),
-    data: html("textarea", { "aria-label": `Data of ${tensor.name}`, rows: 1, spellcheck: "false", placeholder: tensor.optional ? "left out" : "" },
-      tensor.optional ? "" : Array(count <= 16 ? count : 1).fill(example).join(", ")),
-  };
+function numberField(tensor, count) {
+  const box = dataBox(tensor, `Data of ${tensor.name}`, Array(count <= 16 ? count : 1).fill(tensor.datatype === "BOOL" ? "true" : "1").join(", "));
+  return [box, () => words(box.value)];
+}
+
+// Each text has a box of its own, so that none needs quotation marks or escapes.
+function textField(tensor) {
+  const boxes = html("div", { class: "stack" }, dataBox(tensor, `Data of ${tensor.name}`, "hello world"));
+  const more = html("button", { "aria-label": `Add a text to ${tensor.name}`, click() {
+    boxes.append(dataBox(tensor, `Text ${boxes.children.length + 1} of ${tensor.name}`, ""));
+    boxes.lastChild.focus();
+    changed(boxes);
+  } }, "+");
+  const fewer = html("button", { "aria-label": `Remove a text from ${tensor.name}`, click() {
+    if (boxes.children.length > 1) boxes.lastChild.remove();
+    changed(boxes);
+  } }, "−");
+  return [html("div", { class: "texts" }, boxes, more, fewer), () => [...boxes.children].map((box) => box.value)];
+}
+
+function inputRow(tensor) {
+  const least = tensor.shape.map((size) => Math.max(size, 1));
+  const free = tensor.shape.lastIndexOf(-1);
+  let follows = free >= 0; // The last free size follows the number of values, until a shape is typed.
+  const shape = html("input", { "aria-label": `Shape of ${tensor.name}`, value: least.join(", "), input() { follows = false; } });
+  const [data, typed] = tensor.datatype === "BYTES" ? textField(tensor) : numberField(tensor, product(least));
+  data.addEventListener("input", () => {
+    const size = typed().length / product(least);
+    if (follows) shape.value = (Number.isInteger(size) && size > 0 ? least.with(free, size) : least).join(", ");
+  });
+  return { cells: [tensor.name, shape, data], read: () => (tensor.optional && !typed().join("") ? [] : [readInput(tensor, shape.value, typed())]) };
 }
 
 function sequenceParameters({ sequence_batching: sequences }) {
@@ -29,76 +50,45 @@ function sequenceParameters({ sequence_batching: sequences }) {
   return `{"sequence_id": ${byText ? '"1"' : 1}, "sequence_start": true, "sequence_end": true}`;
 }
 
-async function exchange(request, output, timing, signal) {
-  const start = performance.now();
-  const took = () => `${(performance.now() - start).toFixed(1)} ms`;
-  const response = await call(request.url, { method: "POST", body: body(request), signal });
-  if (!request.streams) {
-    const text = await response.text();
-    timing.textContent = `answered in ${took()}`;
-    output.append(cut(text.replace(/\{"name":/g, "\n  $&").replace(/\]\}$/, "\n]}")));
-    return;
+const textPane = (name, ...texts) => html("pre", { class: "texts-out", "aria-label": `Text of ${name}`, "data-name": name }, ...texts);
+
+async function showResponse(response, answer) {
+  const json = await response.text();
+  for (const { name, datatype, data } of JSON.parse(json).outputs ?? []) {
+    if (datatype === "BYTES") answer.append(textPane(name, data.slice(0, MOST_PIECES).map((text) => html("div", {}, cut(text)))));
   }
-  let count = 0;
-  for await (const event of events(response)) {
-    output.append(html("div", { class: "error" in JSON.parse(event) ? "error" : "" }, cut(event)));
-    if (++count > MOST_EVENTS) output.firstChild.remove();
-    output.scrollTop = output.scrollHeight;
-    timing.textContent = `${count} so far`;
-  }
-  timing.textContent = `${count} ${count === 1 ? "response" : "responses"} in ${took()}`;
+  answer.append(html("pre", { "aria-label": "Response" }, cut(json.replace(/\{"name":/g, "\n  $&").replace(/\]\}$/, "\n]}"))));
 }
 
-// codePanel returns the panel, and the function that brings it up to date.
-function codePanel(describe) {
-  const code = html("pre", { "aria-label": "Code" });
-  let [write, whole] = [curl, ""];
-  const tabs = [["curl", curl], ["Python", python]].map(([label, writer]) =>
-    Object.assign(html("button", { click() { write = writer; update(); } }, label), { writer }));
-  function update() {
-    for (const tab of tabs) tab.setAttribute("aria-pressed", tab.writer === write);
-    try {
-      [whole, code.className] = [write(describe()), ""];
-    } catch (error) {
-      [whole, code.className] = [error.message, "error"];
-    }
-    code.textContent = cut(whole);
+async function showStream(response, answer, outputs) {
+  const panes = outputs.filter((output) => output.datatype === "BYTES").map(({ name }) => [name, textPane(name)]);
+  const log = html("pre", { "aria-label": "Response" });
+  answer.append(...panes.map(([, pane]) => pane), log);
+  const append = (pane, piece) => {
+    pane.append(piece);
+    if (pane.children.length > MOST_PIECES) pane.firstChild.remove();
+    pane.scrollTop = pane.scrollHeight;
+  };
+  for await (const event of events(response)) {
+    const fields = JSON.parse(event);
+    append(log, html("div", { class: "error" in fields ? "error" : "" }, cut(event)));
+    for (const [name, pane] of panes) for (const text of [fields[name] ?? []].flat()) append(pane, html("span", {}, cut(text)));
   }
-  update();
-  const copy = navigator.clipboard && html("button", { click: () => navigator.clipboard.writeText(whole) }, "Copy");
-  return [html("div", { class: "stack" }, html("div", { class: "row" }, tabs, copy), code), update];
 }
 
 export function requestForm(model, config) {
   const streams = !!config.model_transaction_policy?.decoupled;
-  const rows = tensors(config, config.input).map((tensor) => inputRow(tensor, streams));
+  const rows = tensors(config, config.input).map(inputRow);
   const parameters = html("input", { "aria-label": "Parameters", value: sequenceParameters(config), placeholder: "{}" });
-  const describe = () => ({
-    model, streams, secured: !!token.get(), base: address("."), parameters: readParameters(parameters.value.trim()),
-    url: address(`${modelPath(model)}/${streams ? "generate_stream" : "infer"}`),
-    inputs: rows.filter((row) => !row.tensor.optional || row.data.value.trim())
-      .map((row) => readInput(row.tensor, row.shape.value, row.data.value, streams)),
+  return trial({
+    title: "Try it",
+    action: "Send",
+    fields: table(["Input", "Shape", "Data (one value fills the shape)"],
+      [...rows.map((row) => row.cells), [html("span", { class: "quiet" }, "parameters"), "", parameters]], { class: "form" }),
+    describe() {
+      const request = { model, streams, inputs: rows.flatMap((row) => row.read()), parameters: readParameters(parameters.value.trim()) };
+      return { ...request, path: `${modelPath(model)}/${streams ? "generate_stream" : "infer"}`, body: body(request) };
+    },
+    show: (response, answer) => (streams ? showStream(response, answer, tensors(config, config.output)) : showResponse(response, answer)),
   });
-  const output = html("pre", { "aria-label": "Response", "aria-live": "polite" });
-  const timing = html("span", { class: "quiet", role: "status" });
-  let running;
-  const button = html("button", { class: "primary", click: () => (running ? running.abort() : send()) }, "Send");
-  async function send() {
-    running = new AbortController();
-    addEventListener("hashchange", () => running?.abort(), { signal: running.signal });
-    [button.textContent, output.textContent, timing.textContent] = ["Cancel", "", ""];
-    try {
-      await exchange(describe(), output, timing, running.signal);
-    } catch (error) {
-      output.append(html("div", { class: "error" }, running.signal.aborted ? "Cancelled." : error.message));
-    }
-    running.abort();
-    [running, button.textContent] = [null, "Send"];
-  }
-  const [code, update] = codePanel(describe);
-  const fields = table(["Input", streams ? "" : "Shape", "Data (one value fills the shape)"],
-    [...rows.map((row) => [row.tensor.name, row.shape, row.data]), [html("span", { class: "quiet" }, "parameters"), "", parameters]],
-    { class: "form", input: update });
-  return card("Try it", html("div", { class: "stack" }, fields,
-    html("div", { class: "pair" }, html("div", { class: "stack" }, html("div", { class: "row" }, button, timing), output), code)));
 }

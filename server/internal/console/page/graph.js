@@ -2,8 +2,11 @@
 
 import { link, svg } from "./dom.js";
 
-const [HEIGHT, ROW, GAP, LETTER] = [30, 52, 92, 7.2];
-const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const [HEIGHT, ROW, LEAST_GAP] = [30, 52, 60];
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "12px system-ui, sans-serif"; // The font of .graph.
+const widest = (texts) => Math.ceil(Math.max(0, ...texts.map((text) => ruler.measureText(text).width)));
 
 function connect(config) {
   const nodes = [
@@ -29,17 +32,19 @@ function connect(config) {
 
 function drawEdge({ stops, label }) {
   const [from, next] = stops;
-  const curves = stops.slice(1).map((to, i) => `C${to.x - GAP / 2} ${stops[i].y} ${to.x - GAP / 2} ${to.y} ${to.x} ${to.y}`
-    + (to === stops.at(-1) ? "m-6 -4l6 4l-6 4" : `h${to.width}`));
-  return svg("g", { class: "edge" }, svg("title", {}, label),
+  const curves = stops.slice(1).map((to, i) => {
+    const middle = to.x - stops[i].gap / 2;
+    return `C${middle} ${stops[i].y} ${middle} ${to.y} ${to.x} ${to.y}${to === stops.at(-1) ? "m-6 -4l6 4l-6 4" : `h${to.width}`}`;
+  });
+  return svg("g", { class: "edge" },
     svg("path", { d: `M${from.x + from.width} ${from.y}${curves.join("")}` }),
-    svg("text", { class: "label", x: next.x - GAP / 2, y: (from.y + next.y) / 2 - 9 }, shorten(label, 13)));
+    svg("text", { class: "label", x: next.x - from.gap / 2, y: (from.y + next.y) / 2 - 9 }, label));
 }
 
 function drawNode({ name, step, x, y, width }) {
-  return svg(step ? "a" : "g", step ? { href: link(name, step.model_version > 0 ? step.model_version : "") } : {}, svg("title", {}, name),
+  return svg(step ? "a" : "g", step ? { href: link(name, step.model_version > 0 ? step.model_version : "") } : {},
     svg("rect", { x, y: y - HEIGHT / 2, width, height: HEIGHT, rx: step ? 5 : HEIGHT / 2 }),
-    svg("text", { x: x + width / 2, y }, shorten(name, 28)));
+    svg("text", { x: x + width / 2, y }, name));
 }
 
 export function ensembleGraph(config) {
@@ -47,9 +52,10 @@ export function ensembleGraph(config) {
   const height = ROW * Math.max(...columns.map((column) => column.length));
   let x = 1;
   for (const column of columns) {
-    const width = 26 + LETTER * Math.max(0, ...column.map((node) => shorten(node.name, 28).length));
-    column.forEach((node, row) => Object.assign(node, { x, width, y: height / 2 + ROW * (row - (column.length - 1) / 2) }));
-    x += width + GAP;
+    const width = 26 + widest(column.map((node) => node.name));
+    const gap = Math.max(LEAST_GAP, 20 + widest(edges.filter((edge) => column.includes(edge.stops[0])).map((edge) => edge.label)));
+    column.forEach((node, row) => Object.assign(node, { x, width, gap, y: height / 2 + ROW * (row - (column.length - 1) / 2) }));
+    x += width + gap;
   }
-  return svg("svg", { class: "graph", width: x - GAP + 1, height }, edges.map(drawEdge), nodes.map(drawNode));
+  return svg("svg", { class: "graph", width: x - LEAST_GAP + 1, height }, edges.map(drawEdge), nodes.map(drawNode));
 }
