@@ -1,30 +1,19 @@
-"""The console in headless Chromium. `make test-console` runs this."""
+"""The console's pages, in a browser. `make test-console` runs this."""
 
 import concurrent.futures
 import json
-import os
 import re
-import shutil
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from actions import TOKEN, choose, demo, run_code, send
+from playwright.sync_api import expect
 
-from commands import run
-from harness import ROOT, TIMEOUT
 from repository import config, ensemble, graph, identity, node, onnx_model, scale, write
 
+pytest_plugins = ["browsers"]
 MARKUP = "<img src=x onerror=alert(1)>'\"$(id) é#?"
-TOKEN = "0123456789abcdef0123"
 ROWS = "FP32 [-1]"
-
-
-def demo(name):
-    folder = ROOT / "models" / name
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def blend():
@@ -54,59 +43,6 @@ ODD = {
     "session": scale(2, "sequence_batching {}"),
 }
 FLAGS = ["--exit-on-error=false", "--strict-readiness=false", "--watch"]
-expect.set_options(timeout=TIMEOUT * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@pytest.fixture
-def visit(browser, request):
-    """Opens the console. No script may fail, and nothing may be asked of another server."""
-    page = browser.new_page(viewport={"width": 1200, "height": 900})
-    faults, origins = [], set()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda sent: origins.add(sent.url.split("/")[2]))
-
-    def go(server, model=None):
-        page.goto(f"http://{server.http_address}/ui/")
-        if model:
-            choose(page, model)
-        return page
-
-    yield go
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{request.node.originalname}.png"), full_page=True)
-    page.close()
-    assert faults == [] and len(origins) == 1
-
-
-def choose(page, model):
-    page.get_by_role("navigation").get_by_text(model, exact=True).click()
-    expect(page.locator("h1")).to_have_text(model)
-
-
-def send(page):
-    page.get_by_role("button", name="Send").click()
-    expect(page.get_by_role("button", name="Send")).to_be_visible()
-    return page.get_by_label("Response").inner_text()
-
-
-def run_code(page, language):
-    page.get_by_role("button", name=language).click()
-    command = ["bash"] if language == "curl" else [sys.executable]
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.get_by_role("button", name="Copy").click()
-    code = page.evaluate("navigator.clipboard.readText()")
-    assert code.startswith(page.get_by_label("Code").inner_text()[:1000]) and TOKEN not in code
-    result = run(command=command, input=code, env=os.environ | {"TOKEN": TOKEN})
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 def test_a_model_shows_its_tensors_and_config_and_answers(server, visit):
@@ -162,7 +98,7 @@ def test_a_stream_is_shown_as_it_arrives_and_can_be_cancelled(server, visit):
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_label("Response")).to_contain_text('"OUT":7')
     page.get_by_role("button", name="Cancel").click()
-    expect(page.get_by_label("Response")).to_contain_text("Cancelled")
+    expect(page.get_by_label("Answer")).to_contain_text("Cancelled")
 
 
 def test_a_load_error_is_shown_until_it_is_mended(server, visit):
@@ -176,14 +112,16 @@ def test_a_load_error_is_shown_until_it_is_mended(server, visit):
 def test_prefilled_requests_and_their_code_work_and_text_stays_text(launch, visit):
     page = visit(launch(ODD, *FLAGS), "broken")
     expect(page.get_by_label("Reason")).to_contain_text(MARKUP)
-    typed = {MARKUP: json.dumps([MARKUP, "true"]), "ids": "9007199254740993, 1"}
+    typed = {MARKUP: MARKUP, "ids": "9007199254740993, 1"}
     printed = {MARKUP: "$(id)", "ids": "9007199254740993", "flags": "True", "session": "[[2.]]"}
     for model in [name for name in ODD if name != "broken"]:
         choose(page, model)
         assert '"outputs"' in send(page)
         if model in typed:
             page.get_by_label("Data of x").fill(typed[model])
-        shown, fetched = send(page), json.loads(run_code(page, "curl"))
+        send(page)
+        shown = page.get_by_label("Response").inner_text()
+        fetched = json.loads(run_code(page, "curl"))
         assert fetched["outputs"] and (model == "image" or json.loads(shown) == fetched)
         assert model not in typed or printed[model] in shown
         assert printed.get(model, "1. 1.") in run_code(page, "Python")
@@ -197,7 +135,7 @@ def test_nothing_is_shown_without_a_token(launch, visit, tmp_path):
     expect(page.get_by_role("alert")).to_contain_text("needs a token")
     field = page.get_by_label("Bearer token")
     field.fill("wrong")
-    field.press("Enter")
+    page.get_by_role("button", name="Use token").click()
     expect(page.get_by_role("alert")).to_contain_text("not known")
     assert "iris" not in page.content()
     field.fill(TOKEN)
@@ -209,3 +147,18 @@ def test_nothing_is_shown_without_a_token(launch, visit, tmp_path):
     assert "/v2/models/iris/infer" in json.loads(download.value.path().read_text())["paths"]
     server.stop()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+def test_a_narrow_window_and_long_names_stay_readable(launch, visit):
+    long = "a_step_whose_name_is_a_good_deal_longer_than_most"
+    steps = (long, {"x": "features"}, {"y": "scores"})
+    whole = ensemble(config({"features": ROWS}, {"scores": ROWS}, batch=4), steps)
+    page = visit(launch({long: scale(2), "whole": whole}), "whole")
+    page.set_viewport_size({"width": 400, "height": 800})
+    step = page.get_by_label("Ensemble").get_by_role("link")
+    expect(step.locator("text")).to_have_text(long)
+    assert step.locator("text").bounding_box()["width"] < step.locator("rect").bounding_box()["width"]
+    for model in "whole", long:
+        choose(page, model)
+        assert '"outputs"' in send(page)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
