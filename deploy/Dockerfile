@@ -1,4 +1,4 @@
-# From the root of the repository: docker build -f deploy/Dockerfile -t nerite:0.1.0 .
+# From the root of the repository: docker build -f deploy/Dockerfile -t nerite:0.2.0 .
 FROM golang:1.26-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
 WORKDIR /src

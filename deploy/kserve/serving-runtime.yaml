@@ -13,7 +13,7 @@ spec:
   protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
-      image: nerite:0.1.0
+      image: nerite:0.2.0
       args:
         - --model-repository=/mnt/models
         - --http-port=8080

@@ -9,7 +9,7 @@ labels:
   - pairs: {app.kubernetes.io/name: nerite}
     includeSelectors: true
 images:
-  - {name: nerite, newTag: 0.1.0}
+  - {name: nerite, newTag: 0.2.0}
 configMapGenerator:
   - name: nerite
     literals:

@@ -16,6 +16,7 @@ type Addon string
 
 // The add-ons, by the names that the command takes.
 const (
+	CPU      Addon = "cpu"
 	CUDA     Addon = "cuda"
 	OpenVINO Addon = "openvino"
 )
@@ -24,6 +25,7 @@ const (
 const OldestCUDA = 12
 
 const (
+	cpuRuntime    = "onnxruntime==1.32.0"
 	cuda13Runtime = "onnxruntime-gpu[cuda,cudnn]==1.32.0"
 	// This is the last release that was built for CUDA 12.
 	cuda12Runtime  = "onnxruntime-gpu[cuda,cudnn]==1.26.0"
@@ -55,8 +57,12 @@ func (a Addon) Folder(home string) string {
 // Requirement returns what pip has to install on this machine. Where there is no driver, as while
 // an image is built, that is the newest.
 func (a Addon) Requirement() string {
-	if a == OpenVINO {
+	switch a {
+	case CPU:
+		return cpuRuntime
+	case OpenVINO:
 		return openVINOPlugin
+	case CUDA:
 	}
 	if major, _ := gpu.DriverVersion(); major == OldestCUDA {
 		return cuda12Runtime

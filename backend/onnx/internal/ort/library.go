@@ -41,7 +41,7 @@ var loaded struct {
 }
 
 // Load makes ONNX Runtime available, and returns its version and path. Without a library it takes
-// the one that `nerite install cuda` fetched, or else looks beside the executable, then in python's
+// one that `nerite install` fetched, or else looks beside the executable, then in python's
 // environment, and then asks the system's loader.
 func Load(library, python string) (version, path string, err error) {
 	loaded.Lock()
@@ -75,7 +75,7 @@ func load(library string) (Runtime, error) {
 	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
 		return Runtime{}, err
 	}
-	const fix = "run `pip install --upgrade onnxruntime`, or `make runtime` in a clone, or give --onnxruntime-library the path of one"
+	fix := addon.CPU.Advice() + ", or give --onnxruntime-library the path of one"
 	r, err := start(cmp.Or(library, libraryName()))
 	switch {
 	case err == nil:
@@ -96,7 +96,8 @@ func libraryName() string {
 // find returns the library of the executable in home, or else that of Python's packages, or "".
 func find(home string, packages func() []string) string {
 	const packaged = "onnxruntime/capi/libonnxruntime.*"
-	if found := cmp.Or(first([]string{addon.CUDA.Folder(home)}, packaged), first([]string{home}, libraryName())); found != "" {
+	installed := []string{addon.CUDA.Folder(home), addon.CPU.Folder(home)}
+	if found := cmp.Or(first(installed, packaged), first([]string{home}, libraryName())); found != "" {
 		return found
 	}
 	return first(packages(), packaged)
