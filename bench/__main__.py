@@ -7,8 +7,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from bench import bare, chat, report, servers
-from bench.plan import CACHE, ROOT, Row, Run, Sample
+from bench import bare, chat, embeddings, report, servers
+from bench.plan import CACHE, FRAMEWORK_FILES, FRAMEWORKS, ROOT, Row, Run, Sample
 from bench.rows import ROWS, variant
 
 
@@ -53,6 +53,10 @@ def trial(row: Row, text: str) -> Run:
 def available(run: Run, options: argparse.Namespace) -> bool:
     if run.workload.startswith("chat-"):
         return bool(options.llama_server)
+    if run.server == "infinity":
+        return embeddings.INFINITY.exists()
+    if run.workload in FRAMEWORK_FILES:
+        return FRAMEWORKS.exists()
     if run.workload == "runtime":
         return bool(options.mlserver)
     return run.server != "triton" or bool(options.triton)
@@ -63,6 +67,8 @@ def measure(row: Row, options: argparse.Namespace) -> dict[str, list[Sample]]:
     for run in [run for run in row.runs if available(run, options)] * options.rounds:
         if run.workload.startswith("chat-"):
             sample = chat.measure(run, options)
+        elif run.workload in embeddings.WORKLOADS:
+            sample = embeddings.measure(run, options)
         elif run.server == "bare":
             sample = bare.measure(run, options.warm_up, options.seconds)
         elif run.server == "numpy":

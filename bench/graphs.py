@@ -1,6 +1,9 @@
 """Makes or downloads the ONNX files."""
 
 import shutil
+import subprocess
+import sys
+import tempfile
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
+
+from bench.plan import ROOT
 
 
 class Graph:
@@ -59,12 +64,35 @@ def minilm(path: Path) -> None:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
-def resnet(path: Path) -> None:
-    """Builds ResNet-18 around timm's weights, which spares installing PyTorch to export it."""
-    graph, weights = (
-        Graph(),
-        load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")),
-    )
+def optimized_minilm(path: Path, candidate: str) -> None:
+    """Has `nerite optimize` write MiniLM, with lines of the manual as its samples."""
+    with tempfile.TemporaryDirectory() as name:
+        model, samples = Path(name, "minilm"), Path(name, "samples.txt")
+        lines = (ROOT / "docs" / "architecture.md").read_text().splitlines()
+        samples.write_text("\n".join(line for line in lines if line[:1].isalpha()))
+        for arguments in (
+            ["pull", "Xenova/all-MiniLM-L6-v2", f"--model-repository={name}", "--name=minilm"],
+            ["optimize", str(model), f"--samples={samples}", f"--write={candidate}"],
+        ):
+            subprocess.run([ROOT / "bin" / "nerite", *arguments], check=True, stdout=sys.stderr)
+        shutil.copyfile(model / "2" / "model.onnx", path)
+
+
+def minilm_fused(path: Path) -> None:
+    optimized_minilm(path, "fused")
+
+
+def minilm_int8(path: Path) -> None:
+    optimized_minilm(path, "int8")
+
+
+def resnet_50(path: Path) -> None:
+    resnet(path, "timm/resnet50.a1_in1k")
+
+
+def resnet(path: Path, source: str = "timm/resnet18.a1_in1k") -> None:
+    """Builds a ResNet around timm's weights, which spares installing PyTorch to export it."""
+    graph, weights = Graph(), load_file(hf_hub_download(source, "model.safetensors"))
 
     def convolve(x: str, conv: str, norm: str, stride: int) -> str:
         kernel = weights[f"{conv}.weight"]
@@ -74,11 +102,15 @@ def resnet(path: Path) -> None:
 
     x = graph.add("Relu", convolve("x", "conv1", "bn1", 2))
     x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for block in (f"layer{layer}.{index}" for layer in range(1, 5) for index in range(2)):
-        stride = 2 if f"{block}.downsample.0.weight" in weights else 1
-        y = graph.add("Relu", convolve(x, f"{block}.conv1", f"{block}.bn1", stride))
-        y = convolve(y, f"{block}.conv2", f"{block}.bn2", 1)
-        if stride == 2:
+    depth = 3 if "layer1.0.conv3.weight" in weights else 2
+    blocks = {name.split(".conv")[0] for name in weights if ".conv" in name}
+    for block in sorted(blocks):
+        projected = f"{block}.downsample.0.weight" in weights
+        stride, y = 2 if projected and not block.startswith("layer1") else 1, x
+        for n in range(1, depth + 1):
+            y = graph.add("Relu", y) if n > 1 else y
+            y = convolve(y, f"{block}.conv{n}", f"{block}.bn{n}", stride if n == depth - 1 else 1)
+        if projected:
             x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = graph.add("Relu", graph.add("Add", x, y))
     x = graph.add("Flatten", graph.add("GlobalAveragePool", x))

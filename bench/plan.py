@@ -30,7 +30,6 @@ class Run:
     threads: int = 0
     batch: int = 0  # 1 turns dynamic batching off.
     delay_us: int = 0
-    padding: bool = False
     admission: bool = False
     gomaxprocs: int = 0
     copies: int = 1

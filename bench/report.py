@@ -30,6 +30,16 @@ def value_of(target: Target, samples: dict[str, list[Sample]]) -> float | None:
         return None
 
 
+def spread_of(target: Target, samples: dict[str, list[Sample]]) -> str:
+    """Returns the range of the results that each round gives by itself."""
+    rounds = zip(*samples.values(), strict=True)
+    values = [
+        target.value(Medians({label: [one] for label, one in zip(samples, each, strict=True)}))
+        for each in rounds
+    ]
+    return f"{number(min(values))}–{number(max(values))}"
+
+
 def verdicts(rows: list[Row], results: Results) -> str:
     lines = []
     for row in rows:
@@ -37,12 +47,16 @@ def verdicts(rows: list[Row], results: Results) -> str:
             sign, bound = ("≥", target.at_least) if target.at_least else ("≤", target.at_most)
             goal = f"{sign} {bound:g}{target.unit}" if bound else ""
             if (value := value_of(target, results.get(row.name, {}))) is None:
-                outcome = ["not run", ""]
+                outcome = ["not run", "", ""]
             else:
                 verdict = "**missed**" if not target.met(value) else "met" if bound else ""
-                outcome = [number(value) + target.unit, verdict]
+                outcome = [
+                    number(value) + target.unit,
+                    spread_of(target, results[row.name]),
+                    verdict,
+                ]
             lines.append(["" if index else row.title, target.what, goal, *outcome])
-    return table(["Workload", "Measure", "Target", "Result", ""], lines)
+    return table(["Workload", "Measure", "Target", "Result", "Rounds", ""], lines)
 
 
 def details(rows: list[Row], results: Results) -> str:

@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from bench import chat
+from bench import chat, embeddings
 from bench.plan import Row, Run, Target
 
 CORES = os.cpu_count() or 1
-PEERS = {"triton": "Triton", "mlserver": "MLServer", "bare": "bare ONNX Runtime"}
+PEERS = {"triton": "Triton", "mlserver": "MLServer", "bare": "the bare runtime"}
 
 
 def variant(run: Run, server: str, **settings: Any) -> Run:
@@ -16,9 +16,9 @@ def variant(run: Run, server: str, **settings: Any) -> Run:
     return replace(run, server=server, label=" ".join([server, *words]), **settings)
 
 
-def faster(peer: str, times: float | None, label: str = "nerite") -> Target:
-    what = f"rate against {PEERS[peer]}" + label.removeprefix("nerite").replace(" ", ", with ")
-    return Target(what, lambda m: m[label]["rate"] / m.best(peer)["rate"], at_least=times)
+def faster(peer: str, times: float | None) -> Target:
+    what = f"rate against {PEERS[peer]}"
+    return Target(what, lambda m: m["nerite"]["rate"] / m.best(peer)["rate"], at_least=times)
 
 
 def cheaper(share: float | None) -> Target:
@@ -30,13 +30,16 @@ def cheaper(share: float | None) -> Target:
     )
 
 
+MEMORY = Target(
+    "memory against Triton", lambda m: m["nerite"]["mb"] / m.best("triton")["mb"], at_most=1
+)
 TAIL = Target(
     "p99 against Triton", lambda m: m["nerite"]["p99_ms"] / m.best("triton")["p99_ms"], at_most=1
 )
 
 
 def contest(name: str, title: str, run: Run, times: float | None, *tuned: dict[str, int]) -> Row:
-    """Sets Nerite's plain config against Triton's plain and tuned ones."""
+    """Sets Nerite's defaults against Triton's plain and tuned ones."""
     runs = [run, *(variant(run, "triton", **settings) for settings in ({}, *tuned))]
     return Row(name, title, runs, [TAIL] if run.rate else [faster("triton", times), TAIL])
 
@@ -69,26 +72,28 @@ MANY = {"instances": 4, "threads": 1}
 WIDE = {"instances": 1, "threads": CORES}
 UNBATCHED = {"batch": 1}
 HALVES = {"batch": 32, "delay_us": 1000}  # Of 64 clients, half run while the others are answered.
+SIXTEENS = {"batch": 16, "delay_us": 2000}
 
 MLP = Run("mlp", clients=64)
 TENSOR = Run("tensor", clients=8)
 BUSY = Run("tokens16", clients=32)
 MIXED = Run("mixed", clients=32)
+LARGE = Run("resnet-large", clients=8)
 RUNTIME = Run("runtime", clients=64)
 OVERLOADED = replace(BUSY, overload=3, deadline_ms=200)
 
 ROWS = [
     extend(
-        contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 1.7, ONE, PER_CORE | HALVES),
-        [cheaper(0.5)],
+        contest("mlp", "Small MLP, gRPC, 64 clients", MLP, 2.2, ONE, PER_CORE | HALVES),
+        [cheaper(0.33)],
     ),
     extend(
-        contest("mlp-one", "Small MLP, gRPC, one client", Run("mlp"), 1.6, ONE | UNBATCHED),
+        contest("mlp-one", "Small MLP, gRPC, one client", Run("mlp"), 2.2, ONE | UNBATCHED),
         [],
         ("nerite", {"gomaxprocs": 1}),
     ),
     contest(
-        "mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.4, ONE | HALVES
+        "mlp-json", "Small MLP, JSON, 64 clients", replace(MLP, protocol="json"), 1.7, ONE | HALVES
     ),
     contest("mlp-open", "Small MLP, gRPC, 5,000 a second", replace(MLP, rate=5000), None, ONE),
     contest(
@@ -99,7 +104,7 @@ ROWS = [
         {"instances": CORES} | HALVES,
     ),
     contest(
-        "tensor", "588 KiB in and out, gRPC, 8 clients", TENSOR, 1.3, ONE, PER_CORE | UNBATCHED
+        "tensor", "588 KiB in and out, gRPC, 8 clients", TENSOR, 1.4, ONE, PER_CORE | UNBATCHED
     ),
     contest(
         "tensor-json",
@@ -115,24 +120,18 @@ ROWS = [
         None,
         {"instances": CORES} | UNBATCHED,
     ),
-    contest("minilm-one", "MiniLM, 16 tokens, one client", Run("tokens16"), 1, WIDE | UNBATCHED),
     extend(
         contest(
-            "minilm",
-            "MiniLM, 16 tokens, 32 clients",
-            BUSY,
-            None,
-            PER_CORE | {"batch": 16, "delay_us": 2000},
+            "minilm-one", "MiniLM, 16 tokens, one client", Run("tokens16"), 1, WIDE | UNBATCHED
         ),
-        [faster("bare", 0.9)],
-        bare(16),
-        ("nerite", {"batch": 4}),  # What a model without a config gets.
+        [MEMORY],
     ),
     extend(
-        contest("mixed", "MiniLM, 6 to 40 tokens, 32 clients", MIXED, 1.25, PER_CORE),
-        [faster("triton", 1.5, "nerite padding")],
-        ("nerite", {"padding": True}),
+        contest("minilm", "MiniLM, 16 tokens, 32 clients", BUSY, 1.1, PER_CORE | SIXTEENS),
+        [faster("bare", 0.93), MEMORY],
+        bare(16),
     ),
+    contest("mixed", "MiniLM, 6 to 40 tokens, 32 clients", MIXED, 1.7, PER_CORE),
     contest(
         "mixed-open",
         "MiniLM, 6 to 40 tokens, 100 a second",
@@ -147,6 +146,28 @@ ROWS = [
         ),
         [faster("bare", 0.95)],
         bare(1),
+    ),
+    contest("resnet-50", "ResNet-50, 8 clients", LARGE, 1, PER_CORE | UNBATCHED),
+    *(
+        contest(
+            name,
+            f"MiniLM after `optimize --write={name}`, 32 clients",
+            replace(BUSY, workload=name),
+            None,
+            PER_CORE | SIXTEENS,
+        )
+        for name in ("fused", "int8")
+    ),
+    extend(
+        Row("torch", "ResNet-50 in TorchScript, 8 clients", [Run("resnet50", clients=8)]),
+        [faster("bare", 0.9)],
+        ("bare", {"batch": 1}),
+        ("bare", {"batch": 8}),
+    ),
+    extend(
+        Row("trees", "500 XGBoost trees, 64 clients", [Run("trees", clients=64)]),
+        [faster("bare", 0.9)],
+        ("bare", {"batch": 64}),
     ),
     contest(
         "ensemble",
@@ -208,5 +229,6 @@ ROWS = [
     tenfold("clients-10x", "Small MLP, 640 clients against 64", MLP, 1, clients=640),
     tenfold("tensor-10x", "5.7 MiB against 588 KiB", TENSOR, 10, workload="tensor10"),
     tenfold("models-10x", "100 small MLPs against 10", replace(MLP, copies=10), 1, copies=100),
+    *embeddings.ROWS,
     *chat.ROWS,
 ]

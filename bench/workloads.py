@@ -95,6 +95,9 @@ WORKLOADS: dict[str, tuple[str, Callable[[], list[Case]]]] = {
     "tokens16": ("minilm", lambda: answer(onnx_file("minilm"), sentences([16] * 8))),
     "mixed": ("minilm", lambda: answer(onnx_file("minilm"), sentences(range(6, 41)))),
     "resnet": ("resnet", lambda: answer(onnx_file("resnet"), noise(2, 3, 224, 224))),
+    "resnet-large": ("resnet_50", lambda: answer(onnx_file("resnet_50"), noise(2, 3, 224, 224))),
+    "fused": ("minilm_fused", lambda: answer(onnx_file("minilm_fused"), sentences([16] * 8))),
+    "int8": ("minilm_int8", lambda: answer(onnx_file("minilm_int8"), sentences([16] * 8))),
     "python": ("affine", lambda: affine(noise(16, 16))),
     "python-tensor": ("affine", lambda: affine(noise(2, IMAGE))),
     "ensemble": ("chain", chain),
@@ -162,6 +165,8 @@ ONNX_MODELS = {
         + 'output { name: "last_hidden_state" data_type: TYPE_FP32 dims: [-1, 384] }\n',
     ),
 }
+ONNX_MODELS["resnet_50"] = ONNX_MODELS["resnet"]
+ONNX_MODELS["minilm_fused"] = ONNX_MODELS["minilm_int8"] = ONNX_MODELS["minilm"]
 PYTHON_MODELS = {
     "affine": (64, ends("-1", "-1")),
     "caller": (64, ends("16", "4")),
@@ -198,10 +203,13 @@ def add_model(folder: Path, model: str, run: Run) -> None:
         (folder / "1" / "model.onnx").symlink_to(onnx_file(model))
         config += 'backend: "onnxruntime"\n'
         config += parameter("intra_op_thread_count", run.threads) if run.threads else ""
-    if run.padding:
-        config += parameter("pad_inputs", ",".join(TOKENS))
-        config += parameter("trim_outputs", "last_hidden_state")
-    (folder / "config.pbtxt").write_text(config)
+    # Nerite gets a text encoder as `nerite pull` leaves it, with no config.
+    if not (model.startswith("minilm") and run.server == "nerite" and is_plain(run)):
+        (folder / "config.pbtxt").write_text(config)
+
+
+def is_plain(run: Run) -> bool:
+    return not (run.instances or run.threads or run.batch or run.delay_us)
 
 
 def write_repository(folder: Path, run: Run) -> None:
