@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 NOTICE = re.compile(r"(LICEN[CS]E|COPYING|NOTICE|PATENTS)(?!.*\.go$)", re.IGNORECASE)
-PACKAGE = "{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\t{{$.Dir}}{{end}}{{end}}"
+PACKAGE = (
+    "{{with .Module}}{{if not .Main}}{{.Path}} {{.Version}}\t{{.Dir}}\t{{$.Dir}}{{end}}{{end}}"
+)
 
 
 def go(*arguments: str) -> str:

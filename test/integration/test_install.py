@@ -88,7 +88,7 @@ def assert_embeds(home, environment):
     must(*command, "pull", "sentence-transformers/all-MiniLM-L6-v2", cwd=folder)
     body = {"model": "all-MiniLM-L6-v2", "input": ["a snail", "a slug", "a tax return"]}
     with started(folder, "serve", command=command) as server:
-        answer = requests.post(f"http://{server.http}/v1/embeddings", json=body, timeout=TIMEOUT)
+        answer = requests.post(f"{server.url}/v1/embeddings", json=body, timeout=TIMEOUT)
     snail, slug, tax = (np.array(each["embedding"]) for each in answer.json()["data"])
     assert len(snail) == 384 and snail @ slug > snail @ tax + 0.2
 

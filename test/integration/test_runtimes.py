@@ -138,7 +138,7 @@ def test_one_command_installs_the_runtime_that_suits_the_driver(machine, tmp_pat
         assert install() == (0, older)
     machine.set("PIP_FIND_LINKS", str(site))  # It has no wheel.
     assert install() == (1, older)
-    assert "expected cuda or openvino" in run("install", "rocm", **nerite).stderr
+    assert "expected cpu, cuda or openvino" in run("install", "rocm", **nerite).stderr
 
 
 @standins.WITHOUT_REAL_ONES

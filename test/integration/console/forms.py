@@ -124,7 +124,9 @@ def test_each_task_has_a_form_whose_code_runs(
     assert printed in run_code(page, "curl", title)
     assert run_code(page, "Python", title).strip()
     send(page, title, action)
-    expect(card(page, title).locator("[role=log], [aria-label=Answer]").first).to_contain_text(shown)
+    expect(card(page, title).locator("[role=log], [aria-label=Answer]").first).to_contain_text(
+        shown
+    )
     expect(card(page, title).locator(".error")).to_have_count(0)
 
 

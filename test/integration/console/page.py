@@ -157,7 +157,9 @@ def test_a_narrow_window_and_long_names_stay_readable(launch, visit):
     page.set_viewport_size({"width": 400, "height": 800})
     step = page.get_by_label("Ensemble").get_by_role("link")
     expect(step.locator("text")).to_have_text(long)
-    assert step.locator("text").bounding_box()["width"] < step.locator("rect").bounding_box()["width"]
+    assert (
+        step.locator("text").bounding_box()["width"] < step.locator("rect").bounding_box()["width"]
+    )
     for model in "whole", long:
         choose(page, model)
         assert '"outputs"' in send(page)

@@ -2,11 +2,12 @@
 
 import re
 
-import certificates
 import numpy as np
 from actions import card, send
 from playwright.sync_api import expect
 
+import certificates
+from harness import STARTUP_TIMEOUT, eventually, free_ports, is_free
 from integration.programs import answers, running
 from repository import scale, write
 
@@ -61,13 +62,13 @@ def test_the_memory_budget_and_the_device_are_shown(launch, visit):
 
 def test_the_console_works_over_tls(launch, visit, tmp_path):
     certificate, key = certificates.issue(tmp_path, "server", certificates.issue(tmp_path, "ca"))
-    port = free_port()
+    [port] = free_ports(1)
     flags = f"--tls-cert={certificate}", f"--tls-key={key}", f"--http-port={port}"
     launch(MODELS, *flags, until=None)
-    wait_until(lambda: listens(port))
-    page = visit(f"https://localhost:{port}", "double")
+    eventually(lambda: not is_free(port), STARTUP_TIMEOUT)
+    page = visit(f"https://127.0.0.1:{port}", "double")
     assert '"data":[2]' in send(page)
-    expect(page.get_by_label("Code")).to_contain_text(f"https://localhost:{port}/v2/models/double")
+    expect(page.get_by_label("Code")).to_contain_text(f"https://127.0.0.1:{port}/v2/models/double")
 
 
 def test_the_console_works_behind_a_proxy_under_a_prefix(server, visit, tmp_path):
@@ -78,7 +79,7 @@ def test_the_console_works_behind_a_proxy_under_a_prefix(server, visit, tmp_path
       services: {{ml: {{loadBalancer: {{servers: [{{url: 'http://{server.http_address}'}}]}}}}}}
     """
     write(tmp_path, {"routes.yaml": routes})
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{free_ports(1)[0]}"
     url = f"http://{address}/team/ml"
     flags = ["--global.checkNewVersion=false", "--global.sendAnonymousUsage=false"]
     flags += ["--providers.file.filename=routes.yaml", f"--entryPoints.web.address={address}"]
