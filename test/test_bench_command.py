@@ -29,7 +29,7 @@ def test_generated_requests_are_answered_at_each_level(server, model, scheme):
     assert result.returncode == 0, result.stderr
     levels = json.loads(result.stdout)["levels"]
     assert [level["clients"] for level in levels] == [1, 4]
-    answers = sum(level["requests"] for level in levels)
+    answers = sum(level["answers"] for level in levels)
     assert 0 < answers <= server.metric("nv_inference_request_success", model=model) - before
 
 
@@ -41,7 +41,7 @@ def test_a_decoupled_model_takes_grpc(server):
 
 def test_the_report_has_a_table_and_a_plot(server):
     report = bench(server, "double", "--shape=x:2,16").stdout
-    assert "p99" in report and "└" in report
+    assert "p99 ms" in report and "+-----" in report
 
 
 def test_given_requests_are_sent_as_they_are(server, tmp_path):

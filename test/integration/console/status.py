@@ -53,7 +53,7 @@ def test_refused_requests_are_counted_by_reason(launch, visit):
 
 
 def test_the_memory_budget_and_the_device_are_shown(launch, visit):
-    server = launch(MODELS, "--memory-budget=300MiB")
+    server = launch(MODELS, f"--max-request-memory={300 << 20}")
     server.infer("double", {"x": np.ones((1, 2), np.float32)})
     page = visit(server, "double")
     expect(page.locator("#memory")).to_contain_text("of 300 MiB")
