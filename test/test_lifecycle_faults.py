@@ -156,7 +156,8 @@ def test_bls_call_loads_its_model_on_demand_and_holds_up_no_other_call(launch, t
     )
     assert evaluate(server, "call('other', '6 * 7')") == 42
     # One thread's call loads a model that can only start after another thread's call has ended.
-    ask = "pb_utils.InferenceRequest(model_name='slow', inputs=[pb_utils.Tensor('x', np.int32([5]))]).exec"
+    inputs = "[pb_utils.Tensor('x', np.int32([5]))]"
+    ask = f"pb_utils.InferenceRequest(model_name='slow', inputs={inputs}).exec"
     both = f"""(
         asked := ThreadPoolExecutor().submit({ask}),
         subprocess.run('until [ -e {tmp_path / "pid"} ]; do sleep 0.01; done', shell=True),
