@@ -27,7 +27,7 @@ def test_generated_requests_are_answered_at_each_level(server, model, scheme):
     before = server.metric("nv_inference_request_success", model=model)
     result = bench(server, model, "--json", scheme=scheme)
     assert result.returncode == 0, result.stderr
-    levels = json.loads(result.stdout)["levels"]
+    levels = json.loads(result.stdout)["points"]
     assert [level["clients"] for level in levels] == [1, 4]
     answers = sum(level["answers"] for level in levels)
     assert 0 < answers <= server.metric("nv_inference_request_success", model=model) - before

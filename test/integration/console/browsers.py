@@ -41,10 +41,8 @@ def browser(request):
 @pytest.fixture
 def visit(browser, request):
     """Opens the console. No script may fail, and nothing may be asked of another server."""
-    # Firefox ESR cannot emulate these, so the browser's own are left as they are.
-    media = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
     size = {"width": 1200, "height": 900}
-    page = browser.new_page(viewport=size, ignore_https_errors=True, **media)
+    page = browser.new_page(viewport=size, ignore_https_errors=True)
     if browser.browser_type.name == "chromium":
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     faults, origins = [], set()
