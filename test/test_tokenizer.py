@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from repository import config
+from repository import config, parameters
 from task_models import CLS, INPUTS, SEP, WIDTH, embedder, ids, states, tokenizer
 
 BACKEND = 'backend: "tokenizer"\n'
@@ -13,13 +13,6 @@ BACKEND = 'backend: "tokenizer"\n'
 
 def plain(pbtxt="", **files):
     return {"config.pbtxt": BACKEND + pbtxt, "1/tokenizer.json": tokenizer()} | files
-
-
-def parameters(**values):
-    return "".join(
-        f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
-        for key, value in values.items()
-    )
 
 
 def step(model, inputs, outputs):
