@@ -21,16 +21,20 @@ def bench(server, model, *flags, scheme="http"):
     return run("bench", model, f"--url={scheme}://{address}", *QUICK, *flags)
 
 
+def successes(server, model):
+    return server.metric("nv_inference_request_success", model=model, version="1")
+
+
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
 @pytest.mark.parametrize("model", ["double", "session", "texts"])
 def test_generated_requests_are_answered_at_each_level(server, model, scheme):
-    before = server.metric("nv_inference_request_success", model=model)
+    before = successes(server, model)
     result = bench(server, model, "--json", scheme=scheme)
     assert result.returncode == 0, result.stderr
     levels = json.loads(result.stdout)["points"]
     assert [level["clients"] for level in levels] == [1, 4]
     answers = sum(level["answers"] for level in levels)
-    assert 0 < answers <= server.metric("nv_inference_request_success", model=model) - before
+    assert 0 < answers <= successes(server, model) - before
 
 
 def test_a_decoupled_model_takes_grpc(server):

@@ -51,7 +51,9 @@ def test_the_written_version_differs_by_what_was_reported(tmp_path, launch):
     files = contents(tmp_path / "model")
     assert files["1/model.onnx"] == LINEAR["1/model.onnx"] and files["2/notes.txt"] == b"kept"
     server = launch({"linear": files})
-    largest = max(abs(server.infer("linear", {"x": x})["y"] - x @ WEIGHTS).max() for x in ROWS[1::2])
+    largest = max(
+        abs(server.infer("linear", {"x": x})["y"] - x @ WEIGHTS).max() for x in ROWS[1::2]
+    )
     assert 0.001 < largest < 2
     assert candidates["int8"]["outputs"][0]["largest_difference"] == pytest.approx(largest, 1e-3)
 

@@ -93,7 +93,7 @@ class Reader(contextlib.ExitStack):
 
     def follow(self, command):
         command = command.replace("0.0.0.0", "127.0.0.1").replace(" /models", " models")
-        command = command.replace("http://localhost:4318/v1/traces", self.collector)
+        command = command.replace("http://localhost:4318", self.collector)
         program, *arguments = shlex.split(re.sub(r"^make run\b", "nerite", command), comments=True)
         if program.startswith("--"):
             program, arguments = "nerite", ["serve", program, *arguments]

@@ -86,4 +86,6 @@ def test_the_console_works_behind_a_proxy_under_a_prefix(server, visit, tmp_path
     with running(tmp_path, "traefik", *flags, until=lambda: answers(f"{url}/v2/health/live")):
         page = visit(url, "double")
         assert '"data":[2]' in send(page)
-        expect(page.get_by_label("Code")).to_contain_text(f"{url}/v2/models/double/versions/1/infer")
+        expect(page.get_by_label("Code")).to_contain_text(
+            f"{url}/v2/models/double/versions/1/infer"
+        )
