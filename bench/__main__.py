@@ -23,7 +23,7 @@ def parse() -> argparse.Namespace:
     add("--python", default=str(ROOT / "bin/nerite-env/bin/python"), help="for Nerite's workers")
     add("--rounds", type=int, default=5, help="0 only prints the results so far")
     add("--seconds", type=float, default=2)
-    add("--warm-up", type=float, default=0.5)
+    add("--warm-up", type=float, default=2)
     add("--results", type=Path, default=CACHE / "results.json", help="the chart goes beside it")
     add(
         "--try",

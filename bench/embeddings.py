@@ -77,10 +77,11 @@ def original() -> Path:
 def corpus() -> tuple[list[str], NDArray[Any]]:
     """Returns texts of 3 to 200 words, with a median of 24, and their right embeddings."""
     tokenizer = Tokenizer.from_file(original() / "tokenizer.json").compile()
-    words = [word for i in range(2000, 20000) if (word := tokenizer.id_to_token(i) or "").isalpha()]
+    tokens = (tokenizer.id_to_token(i) or "" for i in range(2000, 20000))
+    words = np.array([token for token in tokens if token.isalpha()])
     random = np.random.default_rng(0)
     lengths = random.lognormal(np.log(24), 0.9, TEXTS).clip(3, 200).astype(int)
-    texts = [" ".join(words[i] for i in random.integers(len(words), size=n)) for n in lengths]
+    texts = [" ".join(random.choice(words, n).tolist()) for n in lengths.tolist()]
     session, vectors = onnxruntime.InferenceSession(original() / "model.onnx"), []
     for text in texts:
         ids = np.array([tokenizer.encode(text, padding=None, truncation=None).ids])

@@ -21,7 +21,7 @@ test-frameworks-briefly: build $(FRAMEWORKS)/.ready
 	$(FRAMEWORKS)/bin/pytest test/frameworks -k ensemble
 
 # With no ROWS, the benchmark runs them all.
-bench: $(if $(filter resnet50 trees,$(or $(ROWS),trees)),$(FRAMEWORKS)/.ready)
+bench: $(if $(filter torch trees,$(or $(ROWS),trees)),$(FRAMEWORKS)/.ready)
 
 # To mypy every model.py is the same module, so each backend is checked by itself.
 lint: lint-backends

@@ -24,15 +24,13 @@ type change struct {
 }
 
 // change runs a function on the owner's goroutine, and returns when the snapshot shows what
-// followed from it. It reports false, and runs nothing, once the repository is closed.
-func (r *Repository) change(edit func(*owner)) bool {
+// followed from it. It runs nothing once the repository is closed.
+func (r *Repository) change(edit func(*owner)) {
 	c := change{edit, make(chan struct{})}
 	select {
 	case r.changes <- c:
 		<-c.done
-		return true
 	case <-r.closed.Done():
-		return false
 	}
 }
 

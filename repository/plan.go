@@ -43,7 +43,7 @@ func plan(t *table, limit slots) (actions []action) {
 	var queue []*entry
 	free := limit.count
 	for _, e := range t.entries {
-		if l := e.load; l != nil && l.phase == opening && !(l.slow && limit.shareSlow) {
+		if l := e.load; l != nil && l.phase == opening && (!l.slow || !limit.shareSlow) {
 			free--
 		}
 		switch verb, err := t.next(e); {

@@ -9,7 +9,7 @@ import (
 	_ "image/png"
 
 	"github.com/bep/imagemeta"
-	_ "golang.org/x/image/webp"
+	_ "golang.org/x/image/webp" // So does this.
 )
 
 // maxSide bounds the memory for resizing a long, thin picture, which its pixel count does not.

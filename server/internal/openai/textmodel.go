@@ -127,7 +127,7 @@ func inputTensor(declared *inference.ModelInput, batched bool, value any) (t bac
 		shape = append(shape, 1)
 	}
 	whole, isWhole := value.(int64)
-	real, isReal := value.(float64)
+	fraction, isFraction := value.(float64)
 	switch declared.GetDataType() {
 	case inference.DataType_TYPE_STRING:
 		texts, ok := value.([]string)
@@ -137,9 +137,9 @@ func inputTensor(declared *inference.ModelInput, batched bool, value any) (t bac
 		flag, ok := value.(bool)
 		return backend.NewTensor(name, shape, []bool{flag}), ok
 	case inference.DataType_TYPE_FP32:
-		return backend.NewTensor(name, shape, []float32{float32(real)}), isReal
+		return backend.NewTensor(name, shape, []float32{float32(fraction)}), isFraction
 	case inference.DataType_TYPE_FP64:
-		return backend.NewTensor(name, shape, []float64{real}), isReal
+		return backend.NewTensor(name, shape, []float64{fraction}), isFraction
 	case inference.DataType_TYPE_INT32:
 		return backend.NewTensor(name, shape, []int32{int32(whole)}), isWhole && int64(int32(whole)) == whole
 	case inference.DataType_TYPE_UINT32:

@@ -2,8 +2,8 @@ package openapi
 
 import "maps"
 
-func between(kind string, low, high float64) object {
-	return object{"type": kind, "minimum": low, "maximum": high}
+func between(low, high float64) object {
+	return object{"type": "number", "minimum": low, "maximum": high}
 }
 
 // textRequest adds the fields that chat and completions share.
@@ -11,8 +11,8 @@ func textRequest(own object, required string) object {
 	tokens := object{"type": "integer", "minimum": 1}
 	maps.Copy(own, object{
 		"model": text, "stream": boolean, "stream_options": record(object{"include_usage": boolean}), "max_tokens": tokens,
-		"temperature": between("number", 0, 2), "top_p": between("number", 0, 1), "seed": integer, "stop": textOrTexts,
-		"frequency_penalty": between("number", -2, 2), "presence_penalty": between("number", -2, 2),
+		"temperature": between(0, 2), "top_p": between(0, 1), "seed": integer, "stop": textOrTexts,
+		"frequency_penalty": between(-2, 2), "presence_penalty": between(-2, 2),
 		"logit_bias": object{"type": "object", "additionalProperties": number},
 		"top_k":      integer, "min_tokens": integer, "repetition_penalty": number, "ignore_eos": boolean,
 	})

@@ -123,9 +123,9 @@ func ReadAll(permit *budget.Permit, reader io.Reader, padding int, size, limit i
 		switch total, filled = total+int64(n), filled+n; {
 		case total > limit:
 			err = ErrPastLimit
-		case err == io.EOF && full == nil:
+		case errors.Is(err, io.EOF) && full == nil:
 			return piece.Bytes()[padding:filled], piece, nil
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			full = append(full, piece)
 			whole := join(full, padding+int(total))
 			permit.Return(admitted - total)

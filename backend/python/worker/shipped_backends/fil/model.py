@@ -99,7 +99,8 @@ class TritonPythonModel(FrameworkModel):
             raise ValueError(
                 f"{INPUT} has {rows.shape[-1]} features; expected {self.forest.num_feature}"
             )
-        scores = self._scores(rows.reshape(-1, rows.shape[-1])).astype(self.dtype, copy=False)
+        scores = self._scores(rows.reshape(-1, rows.shape[-1]))
+        scores = scores.astype(self.dtype, copy=False)
         row = scores.shape[1:] if -1 in self.row else self.row
         # Triton leaves out a dimension of 1, so its clients expect the shape [rows] there.
         return {OUTPUT: scores.reshape(len(scores), *(dim for dim in row if dim != 1))}

@@ -70,7 +70,8 @@ def _from_torchscript(path: str, device: Any) -> Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The deprecation of TorchScript is for who exports it.
         module = load_torchscript(path, map_location=device).eval()
-    arguments, absent = [], {}
+    arguments = []
+    absent: dict[str, Any] = {}
     for each in module.forward.schema.arguments[1:]:
         kind, optional = str(each.type), each.has_default_value()
         if kind.startswith("Optional["):
@@ -92,7 +93,7 @@ def _from_class(path: str, device: Any) -> Program:
     if not classes:
         raise ValueError(f"{path} defines no subclass of torch.nn.Module")
     # Triton takes the first by name. A class of the file itself goes before an imported one.
-    module = min(classes, key=lambda each: each.__module__ != spec.name)()
+    module: Any = min(classes, key=lambda each: each.__module__ != spec.name)()
     if os.path.exists(weights := path.removesuffix(".py") + ".pt"):
         module.load_state_dict(torch.load(weights, map_location=device, weights_only=True))
     arguments = [

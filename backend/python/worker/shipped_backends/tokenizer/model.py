@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 from encoder import Encoder
-from nerite_backend import Config
+from nerite_backend import Array, Config
 
 INPUTS = "text", "text_pair"
 OUTPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
@@ -119,7 +119,7 @@ class TritonPythonModel:
         outputs = []
         for name in request.requested_output_names():
             fill = self.encoder.pad_id if name == "input_ids" else 0
-            array = np.full((len(encodings), width), fill, self.dtypes[name])
+            array: Array = np.full((len(encodings), width), fill, self.dtypes[name])
             for row, encoding in zip(array, encodings, strict=True):
                 row[: len(encoding)] = getattr(encoding, OUTPUTS[name])
             outputs.append(pb_utils.Tensor(name, array.ravel() if name in self.flat else array))
