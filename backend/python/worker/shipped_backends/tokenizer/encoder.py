@@ -42,7 +42,7 @@ class Encoder:
     def encode(self, texts: list[str], special: bool, length: int, strategy: str, side: str) -> Any:
         """Returns the encoding of one text or two, cut to the length unless that is zero."""
         if self._compiled:
-            cut = tokenizers.Truncation(length, strategy, side) if length else None  # type: ignore[arg-type]
+            cut = tokenizers.Truncation(length, strategy, side) if length else None
             given = texts if len(texts) > 1 else texts[0]
             return self._tokenizer.encode(
                 given, add_special_tokens=special, padding=None, truncation=cut
