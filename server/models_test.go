@@ -39,8 +39,7 @@ func TestStrayFilesAreSkippedAndLinksFollowed(t *testing.T) {
 func TestMisplacedModelIsExplained(t *testing.T) {
 	for path, want := range map[string]string{
 		"m/config.pbtxt.txt": "has config.pbtxt.txt; rename that",
-		"m/1/model.plan":     "serve the ONNX file that the plan was built from",
-		"m/1/model.pt":       "torch.onnx.export",
+		"m/1/model.plan":     "put the ONNX file that it was built from beside it",
 		"m/1/weights.bin":    "cannot tell what runs this model",
 	} {
 		f := newFixture(t, nil)

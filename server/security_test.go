@@ -52,7 +52,7 @@ var guarded = []struct {
 		"POST /v1/embeddings", "POST /v1/classify", "POST /v1/rerank", "POST /v2/rerank", "POST /rerank",
 	}},
 	{"infer", "model-config", []string{"GET MODEL/config", rpc + "ModelConfig"}},
-	{"infer", "statistics", []string{"GET /v2/models/stats", "GET MODEL/stats", rpc + "ModelStatistics"}},
+	{"infer", "statistics", []string{"GET /v2/models/stats", "GET MODEL/stats", "GET /ui/state", rpc + "ModelStatistics"}},
 	{"infer", "shared-memory", []string{
 		"GET /v2/systemsharedmemory/status", "GET /v2/systemsharedmemory/region/{region}/status",
 		"POST /v2/systemsharedmemory/region/{region}/register",

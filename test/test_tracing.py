@@ -127,6 +127,12 @@ def test_ensemble_steps_and_bls_calls_are_children(server, collector):
     assert [span.name for span in spans if span.kind == "server"] == ["chain"]
 
 
+def test_every_step_has_the_id_of_the_response(server, collector):
+    given = infer(server, "chain", parent()).headers["X-Request-Id"]
+    queues = [span for span in flushed(server, collector) if span.name == "queue"]
+    assert [span.attributes for span in queues] == [{"nerite.request_id": given}] * 4
+
+
 def test_failure_marks_its_span(server, collector):
     reply = infer(server, "lookup", parent(), {"index": int64([[77]])})
     (span,) = [span for span in flushed(server, collector) if span.error]

@@ -154,7 +154,7 @@ func Start(ctx context.Context, model string, version int64, requestID string) (
 	}
 	ctx, span := tracer.Start(ctx, model, trace.WithSpanKind(kind), trace.WithAttributes(
 		attribute.String("triton.model_name", model), attribute.Int64("triton.model_version", version),
-		attribute.String("triton.request_id", valid(requestID)), attribute.String("nerite.request_id", valid(From(ctx).ID()))))
+		attribute.String("triton.request_id", valid(requestID))))
 	return ctx, &Span{ctx, tracer, span}
 }
 
@@ -172,10 +172,11 @@ func (s *Span) End(queued, started, ended time.Time, batchRows int, err error) {
 		_, span := s.tracer.Start(s.ctx, name, trace.WithTimestamp(from), trace.WithAttributes(attributes...))
 		span.End(trace.WithTimestamp(to))
 	}
+	id := attribute.String("nerite.request_id", From(s.ctx).ID()) // The model's own span has Triton's attributes alone.
 	if started.IsZero() {
-		child("queue", queued, ended)
+		child("queue", queued, ended, id)
 	} else {
-		child("queue", queued, started)
+		child("queue", queued, started, id)
 		child("compute", started, ended, attribute.Int("nerite.batch_size", batchRows))
 	}
 	if err != nil {
