@@ -110,7 +110,11 @@ func NewStrings[S string | []byte](name string, shape []int64, items []S) Tensor
 // Strings returns the elements of a BYTES tensor, up to the first malformed one. They are
 // read-only and live as long as the tensor.
 func (t *Tensor) Strings() [][]byte {
-	var items [][]byte
+	count := 0
+	for _, rest, ok := cutString(t.Data); ok; _, rest, ok = cutString(rest) {
+		count++
+	}
+	items := slices.Grow([][]byte(nil), count)
 	for item, rest, ok := cutString(t.Data); ok; item, rest, ok = cutString(rest) {
 		items = append(items, item)
 	}

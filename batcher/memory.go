@@ -7,9 +7,9 @@ import (
 )
 
 // overfills reports whether a job would make a batch of so many bytes too large. Merging copies the
-// inputs, and the copy is in no budget, so it is kept to an eighth of the one that requests share.
+// inputs, and the copy is in no budget, so it is kept to a sixteenth of the one that requests share.
 func (j *Job) overfills(bytes int64) bool {
-	return j.permit != nil && bytes+j.bytes > j.permit.Budget().Limit()/8
+	return j.permit != nil && bytes+j.bytes > j.permit.Budget().Limit()/16
 }
 
 // awaitMemory holds a batch of new work back while the memory budget is overdrawn, since small

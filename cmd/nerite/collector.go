@@ -36,7 +36,7 @@ func tendHeap(requestMemory int64) (stop func()) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return func() {}
 	}
-	ballast, floor := make([]byte, heapFloor), heapBase+requestMemory/2
+	ballast, floor := make([]byte, heapFloor), heapBase+requestMemory/4
 	done := make(chan struct{})
 	var tending sync.WaitGroup
 	tending.Go(func() { followLiveHeap(floor, done) })
@@ -54,7 +54,11 @@ func followLiveHeap(floor int64, done <-chan struct{}) {
 	collected := make(chan struct{}, 1)
 	for {
 		needed := readHeap().needed
-		debug.SetMemoryLimit(max(floor, needed+max(needed/8, heapFloor)))
+		garbage := max(needed/8, heapFloor)
+		if memory.Frugal() {
+			garbage = needed / 16
+		}
+		debug.SetMemoryLimit(max(floor, needed+garbage))
 		runtime.AddCleanup(new([64]byte), func(c chan struct{}) { c <- struct{}{} }, collected)
 		select {
 		case <-collected:

@@ -4,7 +4,7 @@
 // through three bands:
 //
 //   - Up to the limit, new requests are admitted. Past it they wait briefly, or are refused.
-//   - Up to the ceiling, a quarter higher, admitted requests may still reserve, as for decoding.
+//   - Up to the ceiling, an eighth higher, admitted requests may still reserve, as for decoding.
 //   - Past the ceiling lies only what models have made. That is counted and never refused, so work
 //     that has begun always finishes. No model begins new work until the use is back at the ceiling.
 //
@@ -66,7 +66,7 @@ type overdraft struct {
 
 // New returns a Budget of limit bytes. Refusals call it by the name, such as that of its flag.
 func New(name string, limit int64) *Budget {
-	return &Budget{name: name, start: time.Now(), limit: limit, ceiling: limit + limit/4, transfers: map[*Transfer]struct{}{}}
+	return &Budget{name: name, start: time.Now(), limit: limit, ceiling: limit + limit/8, transfers: map[*Transfer]struct{}{}}
 }
 
 // Limit returns the size of the budget.

@@ -66,7 +66,7 @@ func TestAdmittedRequestGrowsUpToTheCeiling(t *testing.T) {
 	first, second := admitted(t, b, 400), admitted(t, b, 400)
 	wantRefusal(t, first.Reserve(401), ErrTooLarge)
 	wantRefusal(t, first.Reserve(math.MaxInt64), ErrTooLarge)
-	if err := first.Reserve(200); err != nil || b.Overdrawn() {
+	if err := first.Reserve(100); err != nil || b.Overdrawn() {
 		t.Errorf("%d bytes are used: %v", b.Used(), err)
 	}
 	wantRefusal(t, second.Reserve(1), ErrFull)
@@ -91,7 +91,7 @@ func TestOverdraftHoldsNewWorkBackAndThenRefusesIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, start := New("--flag", 800), time.Now()
 		b.Add(2000)
-		time.AfterFunc(time.Second, func() { b.Add(-1000) })
+		time.AfterFunc(time.Second, func() { b.Add(-1100) })
 		if err := b.AwaitRepayment(t.Context()); err != nil || time.Since(start) != time.Second {
 			t.Errorf("after %v: %v", time.Since(start), err)
 		}

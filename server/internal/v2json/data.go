@@ -3,6 +3,7 @@ package v2json
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
@@ -94,9 +95,14 @@ func (f *filler) element() {
 }
 
 func (f *filler) store(item []byte) {
-	if f.reserve(4) { // The item's bytes were reserved as it was read.
-		f.tensor.Data = append(binary.LittleEndian.AppendUint32(f.tensor.Data, uint32(len(item))), item...)
+	if !f.reserve(4) { // The item's bytes were reserved as it was read.
+		return
 	}
+	data := f.tensor.Data
+	if size := 4 + len(item); size > cap(data)-len(data) {
+		data = slices.Grow(data, max(size, len(data))) // Append's smaller steps leave four times the size as garbage.
+	}
+	f.tensor.Data = append(binary.LittleEndian.AppendUint32(data, uint32(len(item))), item...)
 }
 
 // refuse fails at the element that begins at start. If that is a number, it is n.

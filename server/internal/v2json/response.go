@@ -163,7 +163,7 @@ func appendParameters(b []byte, parameters backend.Parameters) []byte {
 
 // appendString replaces what is not UTF-8.
 func appendString[S string | []byte](b []byte, text S) []byte {
-	b = append(b, '"')
+	b = append(slices.Grow(b, len(text)+len(`""`)), '"')
 	for _, r := range string(text) {
 		switch {
 		case r == '"' || r == '\\':
