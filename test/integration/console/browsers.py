@@ -25,26 +25,35 @@ expect.set_options(timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="session", params=["chromium", "firefox"])
-def browser(request):
+def downloads(request, tmp_path_factory):
+    """The folder in which a browser saves files, which has that browser's name."""
+    return tmp_path_factory.mktemp(request.param)
+
+
+@pytest.fixture(scope="session")
+def browser(downloads):
     with sync_playwright() as playwright:
-        if request.param == "chromium":
+        if downloads.name.startswith("chromium"):
             path = os.environ.get("CHROMIUM") or shutil.which("chromium")
             yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
         else:
             yield playwright.firefox.launch(
                 channel="moz-firefox",  # Mozilla's own build, driven through WebDriver BiDi.
                 executable_path=os.environ.get("FIREFOX") or shutil.which("firefox-esr"),
-                firefox_user_prefs=FIREFOX_SETTINGS,
+                # It does not tell its driver of a download.
+                firefox_user_prefs=FIREFOX_SETTINGS
+                | {"browser.download.folderList": 2, "browser.download.dir": str(downloads)},
             )
 
 
 @pytest.fixture
-def visit(browser, request):
+def visit(browser, downloads, request):
     """Opens the console. No script may fail, and nothing may be asked of another server."""
     size = {"width": 1200, "height": 900}
     page = browser.new_page(viewport=size, ignore_https_errors=True)
     if browser.browser_type.name == "chromium":
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.on("download", lambda file: file.save_as(downloads / file.suggested_filename))
     faults, origins = [], set()
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

@@ -9,6 +9,7 @@ import numpy as np
 from actions import TOKEN, choose, demo, run_code, send
 from playwright.sync_api import expect
 
+from harness import eventually
 from repository import config, ensemble, graph, identity, node, onnx_model, scale, write
 
 pytest_plugins = ["browsers"]
@@ -128,7 +129,7 @@ def test_prefilled_requests_and_their_code_work_and_text_stays_text(launch, visi
         expect(page.locator("img")).to_have_count(1)  # The logo.
 
 
-def test_nothing_is_shown_without_a_token(launch, visit, tmp_path):
+def test_nothing_is_shown_without_a_token(launch, visit, downloads, tmp_path):
     (tmp_path / "tokens").write_text(f"infer {TOKEN}\n")
     server = launch({"iris": demo("iris")}, f"--token-file={tmp_path / 'tokens'}")
     page = visit(server)
@@ -142,9 +143,11 @@ def test_nothing_is_shown_without_a_token(launch, visit, tmp_path):
     field.press("Enter")
     assert "species" in send(page)
     assert "species" in run_code(page, "curl") and "species" in run_code(page, "Python")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="OpenAPI").click()
-    assert "/v2/models/iris/infer" in json.loads(download.value.path().read_text())["paths"]
+    page.get_by_role("button", name="OpenAPI").click()
+    saved = downloads / "openapi.json"
+    # Asking for the title lets Playwright handle its events.
+    eventually(lambda: page.title() and saved.exists() and saved.read_text().rstrip().endswith("}"))
+    assert "/v2/models/iris/infer" in json.loads(saved.read_text())["paths"]
     server.stop()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
 
