@@ -40,9 +40,8 @@ def browser(downloads):
             yield playwright.firefox.launch(
                 channel="moz-firefox",  # Mozilla's own build, driven through WebDriver BiDi.
                 executable_path=os.environ.get("FIREFOX") or shutil.which("firefox-esr"),
-                # It does not tell its driver of a download.
-                firefox_user_prefs=FIREFOX_SETTINGS
-                | {"browser.download.folderList": 2, "browser.download.dir": str(downloads)},
+                firefox_user_prefs=FIREFOX_SETTINGS,
+                downloads_path=downloads,  # It keeps a file's name, and sends no event for a blob.
             )
 
 
@@ -69,6 +68,6 @@ def visit(browser, downloads, request):
     yield go
     if folder := os.environ.get("SCREENSHOTS"):
         name = f"{request.node.originalname}-{browser.browser_type.name}.png"
-        page.screenshot(path=Path(folder, name), full_page=True)
+        page.screenshot(path=Path(folder, name), full_page=True, caret="initial")
     page.close()
     assert faults == [] and len(origins) == 1
