@@ -71,7 +71,7 @@ def used(server):
 
 
 def refusals(server, reason):
-    return server.metric("nerite_request_memory_refusals_total", reason=reason)
+    return server.metric("nerite_request_memory_refusals_total", cause=reason)
 
 
 def zeros(size):

@@ -65,5 +65,5 @@ def test_refusals_are_counted_by_reason(launch):
     server = launch(MODELS)
     for path in PATH, PATH, "/v2/models/absent/infer":
         assert not server.post(path, {"inputs": []}).ok
-    assert server.metric("nerite_requests_refused_total", model="double", reason="invalid") == 2
-    assert server.metric("nerite_requests_refused_total", model="", reason="not_found") == 1
+    assert server.metric("nerite_requests_refused_total", model="double", cause="invalid") == 2
+    assert server.metric("nerite_requests_refused_total", model="", cause="not_found") == 1

@@ -6,7 +6,7 @@ var (
 	limitMetric   = prometheus.NewDesc("nerite_request_memory_limit_bytes", "The memory that requests may hold together.", nil, nil)
 	usedMetric    = prometheus.NewDesc("nerite_request_memory_used_bytes", "The memory that requests and their answers hold.", nil, nil)
 	waitingMetric = prometheus.NewDesc("nerite_request_memory_waiting_requests", "Requests that wait for memory.", nil, nil)
-	refusalMetric = prometheus.NewDesc("nerite_request_memory_refusals_total", "Requests that were refused or cut off for lack of memory.", []string{"reason"}, nil)
+	refusalMetric = prometheus.NewDesc("nerite_request_memory_refusals_total", "Requests that were refused or cut off for lack of memory.", []string{"cause"}, nil)
 )
 
 // Describe implements prometheus.Collector.

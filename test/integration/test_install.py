@@ -129,7 +129,7 @@ def test_wheel(home):
     assert "4 passed" in must(home / "env/bin/pytest", cwd=home)
 
 
-@pytest.mark.parametrize("source", [".[text]", "nerite[text] @ git+file://{}"])
+@pytest.mark.parametrize("source", [".[text]", "nerite[text] @ git+file://localhost{}"])
 def test_pip_builds_from_a_clone(home, source):
     clone = home / "clone"
     for name in must("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).split("\0"):

@@ -20,7 +20,7 @@ var reasons = map[backend.Code]string{
 	backend.Unauthenticated: "unauthenticated", backend.PermissionDenied: "forbidden",
 }
 
-var refusalMetric = prometheus.NewDesc("nerite_requests_refused_total", "Inference requests that were refused.", []string{"model", "reason"}, nil)
+var refusalMetric = prometheus.NewDesc("nerite_requests_refused_total", "Inference requests that were refused.", []string{"model", "cause"}, nil)
 
 // A Refusal is how many requests to a model were refused for one reason.
 type Refusal struct {
