@@ -24,7 +24,7 @@ export function status(model, config, empty) {
   const facts = [
     model.version && `version ${model.version}`,
     config?.backend || config?.platform,
-    model.device && `runs on ${model.device}`,
+    model.device !== "ensemble" && model.device && `runs on ${model.device}`,
     config?.max_batch_size > 0 && `batches of up to ${config.max_batch_size}`,
     config?.sequence_batching && "sequences",
     config?.model_transaction_policy?.decoupled && "streams",
