@@ -98,12 +98,13 @@ def command(run: Run, options: Namespace, ports: dict[str, int]) -> list[str]:
             pull = ["pull", SOURCE, f"--model-repository={repository}", f"--name={MODEL}"]
             subprocess.run([options.nerite, *pull], check=True, stdout=sys.stderr)
         return servers.command(run, options, repository, ports)
-    flags = [f"--host={servers.HOST}", f"--port={ports['http']}", f"--model-id={original()}"]
+    flags = [f"--host={servers.HOST}", f"--port={ports['http']}", "--model-id=."]
     flags += [f"--served-model-name={MODEL}", "--url-prefix=/v1", "--device=cpu", "--dtype=float32"]
     flags += [f"--engine={run.engine}", f"--batch-size={run.batch}", "--no-bettertransformer"]
     flags += ["--no-model-warmup", "--log-level=warning"]
     home = f"HF_HOME={CACHE / 'infinity'}"  # It keeps the graph that it has optimized there.
-    return ["env", *QUIET, home, str(INFINITY), "v2", *flags]
+    # Its ONNX engine finds a local file only in the working directory.
+    return ["env", f"--chdir={original()}", *QUIET, home, str(INFINITY), "v2", *flags]
 
 
 def send(port: int, bodies: list[bytes], clients: int) -> list[tuple[float, bytes]]:

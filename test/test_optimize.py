@@ -5,18 +5,24 @@ import sys
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from commands import run
-from repository import graph, node, onnx_model, words, write
+from repository import graph, node, words, write
 from task_models import WORDS, classifier
 from wire import json_tensor
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.standard_normal((32, 8), np.float32)
 ROWS = RANDOM.standard_normal((40, 1, 32), np.float32)
-LINEAR = onnx_model(
-    graph([node("MatMul", "x w", "y")], {"x": "FP32 [-1, 32]"}, {"y": "FP32 [-1, 8]"}, w=WEIGHTS)
-)
+ENDS = {"x": "FP32 [-1, 32]"}, {"y": "FP32 [-1, 8]"}
+LINEAR = {  # In an opset as old as that of many exports on the hub.
+    "1/model.onnx": helper.make_model(
+        graph([node("MatMul", "x w", "y")], *ENDS, w=WEIGHTS),
+        opset_imports=[helper.make_opsetid("", 11)],
+        ir_version=8,
+    ).SerializeToString()
+}
 BODIES = "\n".join(json.dumps({"inputs": [json_tensor("x", row)]}) for row in ROWS)
 
 
@@ -40,6 +46,7 @@ def test_it_reports_on_texts_and_changes_nothing(tmp_path):
     assert f"compared on {len(WORDS) // 2} samples" in result.stdout
     assert "\nint8 " in result.stdout
     assert "fused was skipped: the model has no attention" in result.stdout
+    assert "openvino was skipped" in result.stdout and "install openvino" in result.stdout
     assert contents(tmp_path / "model").keys() == files.keys()
 
 

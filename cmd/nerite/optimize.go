@@ -14,6 +14,7 @@ import (
 	"github.com/nerite-server/nerite/backend/python"
 	"github.com/nerite-server/nerite/cmd/nerite/internal/load"
 	"github.com/nerite-server/nerite/cmd/nerite/internal/optimize"
+	"github.com/nerite-server/nerite/internal/diagnostic"
 	"github.com/nerite-server/nerite/repository"
 )
 
@@ -80,8 +81,16 @@ func (i *inspection) complete(ctx context.Context, job *optimize.Job, problems i
 		printProblems(problems, findings[0].Problems)
 		return fmt.Errorf("%s cannot be optimized; expected an ONNX model that loads", job.Folder)
 	}
-	job.Backends, err = i.backends(zap.NewNop())
-	return err
+	if job.Backends, err = i.backends(zap.NewNop()); err != nil {
+		return err
+	}
+	facts, _, _ := runtimeOf(job.Backends).Diagnose()
+	for _, fact := range facts { // Without it the CPU would serve, and be measured in its name.
+		if fact.Name == "provider "+optimize.OpenVINO && fact.State != diagnostic.OK {
+			job.NoOpenVINO = fact.Detail + "; " + fact.Fix
+		}
+	}
+	return nil
 }
 
 func printCandidates(out io.Writer, report *optimize.Report) {

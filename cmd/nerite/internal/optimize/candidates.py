@@ -28,6 +28,8 @@ FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_id
 STRIDE = 4
 # A protocol buffer ends at 2 GiB, so larger weights go into a file beside it.
 LARGE = 1 << 30
+# The first opset in which each channel of a weight can have a scale of its own.
+SCALES_BY_CHANNEL = 13
 
 
 class NotApplicableError(Exception):
@@ -101,6 +103,8 @@ def fuse(source: Path, target: Path, large: bool) -> None:
 def quantize(source: Path, target: Path, large: bool, feeds: list[Feed]) -> None:
     """Gives fixed scales to the layers with weights, so no answer depends on its batch."""
     model = onnx.load(source)
+    if any(not each.domain and each.version < SCALES_BY_CHANNEL for each in model.opset_import):
+        model = onnx.version_converter.convert_version(model, SCALES_BY_CHANNEL)
     floats = {t.name for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.name or node.op_type}_{index}"  # Names need not be there, or differ.

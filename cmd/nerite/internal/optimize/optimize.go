@@ -50,7 +50,9 @@ type Job struct {
 	// Duration is that of each of a candidate's measurements.
 	Duration time.Duration
 	Backends []backend.Backend
-	Tool     pytool.Options
+	// NoOpenVINO says why that provider cannot run here, or is empty.
+	NoOpenVINO string
+	Tool       pytool.Options
 }
 
 // A Report is the outcome of a Job.
@@ -89,10 +91,11 @@ func (j *Job) Run(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{Judged: len(samples) / 2}
-	for _, name := range []string{Original, Fused, Int8, OpenVINO} {
+	for _, name := range []string{Original, Fused, Int8} {
 		reason, _ := os.ReadFile(filepath.Join(work, name+".skipped")) // Most have none.
 		report.Candidates = append(report.Candidates, &Candidate{Name: name, Skipped: string(reason)})
 	}
+	report.Candidates = append(report.Candidates, &Candidate{Name: OpenVINO, Skipped: j.NoOpenVINO})
 	if err := j.try(ctx, report.Candidates, source, work, samples); err != nil {
 		return nil, err
 	}
