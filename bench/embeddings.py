@@ -40,7 +40,7 @@ QUIET += ["HF_HUB_DISABLE_TELEMETRY=1", "ORT_DISABLE_TELEMETRY=1"]
 def row(name: str, title: str, workload: str, clients: int) -> Row:
     """Sets Nerite, with no config, against the fastest of Infinity's settings."""
     runs = [Run(workload, clients=clients)]
-    for engine, batch in ("optimum", 4), ("optimum", 16), ("torch", 8):
+    for engine, batch in ("optimum", 2), ("optimum", 4), ("torch", 8):
         label = f"infinity {engine} batch={batch}"
         runs.append(
             Run(workload, "infinity", clients=clients, batch=batch, engine=engine, label=label)
@@ -101,7 +101,7 @@ def command(run: Run, options: Namespace, ports: dict[str, int]) -> list[str]:
     flags = [f"--host={servers.HOST}", f"--port={ports['http']}", "--model-id=."]
     flags += [f"--served-model-name={MODEL}", "--url-prefix=/v1", "--device=cpu", "--dtype=float32"]
     flags += [f"--engine={run.engine}", f"--batch-size={run.batch}", "--no-bettertransformer"]
-    flags += ["--no-model-warmup", "--log-level=warning"]
+    flags += ["--pooling-method=mean", "--no-model-warmup", "--log-level=warning"]
     home = f"HF_HOME={CACHE / 'infinity'}"  # It keeps the graph that it has optimized there.
     # Its ONNX engine finds a local file only in the working directory.
     return ["env", f"--chdir={original()}", *QUIET, home, str(INFINITY), "v2", *flags]
