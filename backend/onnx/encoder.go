@@ -120,7 +120,7 @@ func (m *model) tryPadding(ctx context.Context, s *ort.Session) (*backend.Layout
 		if err := context.Cause(ctx); err != nil {
 			return nil, err
 		}
-		if err := runner.Run(s, inputs, results, false); err != nil {
+		if err := runner.Run(s, inputs, results); err != nil {
 			return nil, fmt.Errorf("the model does not take made-up tokens: %w", err)
 		}
 		made = append(made, results...)

@@ -156,11 +156,11 @@ func (in *instance) run(batch []*backend.Request, inputs, results []backend.Tens
 	}
 	in.canceller.begin(batch, heavy)
 	defer in.canceller.end()
-	start, long := time.Now(), in.turn != nil && in.turn.Long()
-	err := in.runner.Run(chosen.Session, inputs, results, long)
+	start := time.Now()
+	err := in.runner.Run(chosen.Session, inputs, results)
 	if errors.Is(err, ort.ErrClosed) && chosen != in.device.first { // It was freed just after it was chosen.
 		chosen = in.device.first
-		err = in.runner.Run(chosen.Session, inputs, results, long)
+		err = in.runner.Run(chosen.Session, inputs, results)
 	}
 	end := time.Now()
 	chosen.runs.Inc()

@@ -207,13 +207,13 @@ func TestLongRunAfterManyQuickOnesStopsWhenItsCallerLeaves(t *testing.T) {
 	}
 }
 
-func TestLongRunIsAnsweredAndInterruptedOnItsOwnThread(t *testing.T) {
+func TestLongRunIsAnsweredAndInterrupted(t *testing.T) {
 	r := serve(t, counter(), "")
 	for range 20 { // The expected cost at most doubles in a run.
 		r.expect(r.infer(tensor("x", shape(1), int64(20000))), tensor("y", shape(1), int64(19999)))
 	}
-	if !r.instance.(*instance).turn.Long() {
-		t.Fatal("the run does not count as long")
+	if r.instance.(*instance).turn.Light() {
+		t.Fatal("the run counts as light")
 	}
 	r.expectInterruption(t)
 }

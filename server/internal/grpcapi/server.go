@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,6 +30,9 @@ import (
 
 // idKey is the metadata of a request's id.
 const idKey = "x-request-id"
+
+// trailers saves a map for each call. gRPC copies the one that it is given.
+var trailers = sync.Pool{New: func() any { return metadata.MD{idKey: {""}} }}
 
 // areas has every method. One that is missing takes the highest right.
 var areas = map[string]auth.Area{
@@ -141,7 +145,10 @@ func (s *Server) finish(ctx context.Context, method, model string, start time.Ti
 	}
 	id := tracing.From(ctx).ID()
 	// A header would keep clients from retrying a refused call. This fails for one that admit turned away.
-	_ = grpc.SetTrailer(ctx, metadata.MD{idKey: {id}})
+	trailer := trailers.Get().(metadata.MD)
+	trailer[idKey][0] = id
+	_ = grpc.SetTrailer(ctx, trailer)
+	trailers.Put(trailer)
 	err = statusOf(err)
 	if s.endpoint.AccessLog {
 		address := ""

@@ -89,9 +89,6 @@ func (t *Turn) Begin(size int) (wide bool, waited time.Duration) {
 // Light reports whether the run that began is expected to be too short to be worth managing.
 func (t *Turn) Light() bool { return light(t.claim.cost) }
 
-// Long reports whether the run that began is expected to dwarf a hand-off to another thread.
-func (t *Turn) Long() bool { return t.claim.cost >= longCost }
-
 // End gives the cores back. It learns from how long the run took, unless that is zero, and returns
 // what such a run is now expected to take on one thread.
 func (t *Turn) End(took time.Duration) time.Duration {

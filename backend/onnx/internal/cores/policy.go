@@ -11,8 +11,6 @@ import (
 const (
 	// lightCost is the cost below which waking other threads takes more than it saves.
 	lightCost = 500 * time.Microsecond
-	// longCost is the cost from which a hand-off to another thread is small beside the run.
-	longCost = 2 * time.Millisecond
 	// leastPatience keeps runs that the operating system has paused from passing for long ones.
 	leastPatience = 10 * time.Millisecond
 )

@@ -73,7 +73,7 @@ func bare(t *testing.T, n network) func() float64 {
 		return float64(*batch) * rate(t, instances, func(worker int) error {
 			outputs := []backend.Tensor{{Name: "y"}}
 			defer backend.Release(outputs)
-			return runners[worker].Run(session, inputs, outputs, false)
+			return runners[worker].Run(session, inputs, outputs)
 		})
 	}
 }

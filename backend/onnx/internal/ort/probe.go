@@ -33,7 +33,7 @@ func Probe(providers ...Provider) error {
 	}
 	defer runner.Close()
 	outputs := []backend.Tensor{{Name: "y"}}
-	if err := runner.Run(session, []backend.Tensor{input}, outputs, false); err != nil {
+	if err := runner.Run(session, []backend.Tensor{input}, outputs); err != nil {
 		return err
 	}
 	defer backend.Release(outputs)

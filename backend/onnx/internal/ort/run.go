@@ -90,8 +90,7 @@ typedef struct {
 	OrtStatus *status;
 } job;
 
-void nerite_run(void *argument) {
-	job *j = argument;
+static void run(job *j) {
 	tensor *tensors = j->tensors;
 	int inputs = j->inputs, count = j->count;
 	OrtValue *values[count];
@@ -147,7 +146,6 @@ type Runner struct {
 	options *C.OrtRunOptions
 	memory  *C.OrtMemoryInfo
 	names   map[string]*C.char
-	aside   sideThread
 	// The rest is kept between runs to save allocations.
 	job     *C.job
 	tensors []C.tensor
@@ -177,7 +175,6 @@ func NewRunner(entries map[string]string) (*Runner, error) {
 
 // Close frees the Runner, which must not be in use.
 func (r *Runner) Close() {
-	r.aside.retire()
 	C.ReleaseRunOptions(r.options)
 	for _, name := range r.names {
 		C.free(unsafe.Pointer(name))
@@ -201,8 +198,8 @@ func (r *Runner) intern(name string) *C.char {
 }
 
 // Run computes outputs, of which it is given the names and fills in the rest. On success the
-// caller must release them. A run that is known to be long goes to a thread of its own.
-func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor, long bool) error {
+// caller must release them.
+func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor) error {
 	if len(outputs) == 0 {
 		return nil
 	}
@@ -228,9 +225,7 @@ func (r *Runner) Run(s *Session, inputs, outputs []backend.Tensor, long bool) er
 		session: (*C.OrtSession)(s.handle), options: r.options, memory: r.memory,
 		tensors: &r.tensors[0], inputs: C.int(len(inputs)), count: C.int(count),
 	}
-	if !long || !r.aside.call((*[0]byte)(C.nerite_run), unsafe.Pointer(r.job)) {
-		C.nerite_run(unsafe.Pointer(r.job))
-	}
+	C.run(r.job)
 	if err := statusError(r.job.status); err != nil {
 		if text := err.Error(); strings.HasPrefix(text, "Got invalid dimensions for input") || strings.HasPrefix(text, "Invalid rank for input") {
 			return backend.Errorf(backend.InvalidArgument, "onnx runtime error: %w", err) // The config is vaguer than the file.
