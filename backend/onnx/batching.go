@@ -39,7 +39,7 @@ func (c *completion) completeBatching(spec backend.Spec, file *signature.Signatu
 	c.independent = verdict.Doubt == ""
 	// Where the inputs are listed, they may be reshaped, ragged or made by the server.
 	encoder := c.independent && isEncoder(file) && len(config.Input)+len(serverInputs(config))+len(config.BatchOutput) == 0
-	if config.MaxBatchSize == 0 && !spec.Unbatched && canBatch(file) && sameFirstDimension(file, verdict) {
+	if config.MaxBatchSize == 0 && !spec.Unbatched && !listsWholeShape(config, file) && canBatch(file) && sameFirstDimension(file, verdict) {
 		config.MaxBatchSize = int32(s.defaultMaxBatchSize)
 		c.anyRows = !s.batchSizeGiven && config.GetSequenceBatching() == nil
 		if c.anyRows && encoder {
@@ -62,6 +62,20 @@ func (c *completion) completeBatching(spec backend.Spec, file *signature.Signatu
 		spec.Log.Info("each request runs by itself, so that no answer depends on other callers: " + verdict.Doubt +
 			"; write dynamic_batching {} in the config to batch them all the same")
 	}
+}
+
+// listsWholeShape reports whether the config gives a tensor all the dimensions that it has in the
+// file, which leaves none for a batch.
+func listsWholeShape(config *inference.ModelConfig, file *signature.Signature) bool {
+	whole := func(values []signature.Value, name string, dims []int64, reshape *inference.ModelTensorReshape) bool {
+		v := signature.Find(values, name)
+		return v != nil && reshape == nil && len(v.Shape) == len(dims)
+	}
+	return slices.ContainsFunc(config.Input, func(t *inference.ModelInput) bool {
+		return !t.AllowRaggedBatch && whole(file.Inputs, t.Name, t.Dims, t.Reshape)
+	}) || len(config.BatchOutput) == 0 && slices.ContainsFunc(config.Output, func(t *inference.ModelOutput) bool {
+		return whole(file.Outputs, t.Name, t.Dims, t.Reshape)
+	})
 }
 
 // canBatch reports whether every tensor that a run needs or gives starts with a dimension that varies.

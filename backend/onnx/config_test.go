@@ -50,6 +50,8 @@ func TestCompletion(t *testing.T) {
 		"a scalar is told from an unknown rank":     {negation("FP32 []", g.Output("y FP32 [4]")), "", both("dims: 1")},
 		"a listed input is kept": {identity("FP32 [n m]"), `input { name: "x" data_type: TYPE_FP32 dims: 5 }`,
 			batches + `input { name: "x" data_type: TYPE_FP32 dims: 5 } output { name: "y" data_type: TYPE_FP32 dims: -1 }`},
+		"a whole input leaves no batch":  {identity("FP32 [n]"), `input { name: "x" data_type: TYPE_FP32 dims: -1 }`, both("dims: -1")},
+		"a whole output leaves no batch": {identity("FP32 [n 3]"), `output { name: "y" data_type: TYPE_FP32 dims: [-1, 3] }`, both("dims: [-1, 3]")},
 		"an initializer is not listed": {g.Model(g.Input("x FP32 [n 1]"), g.Input("b FP32 [1]"), g.Output("y FP32 [n 1]"),
 			g.Node("y = Add x b"), g.Initializer(tensor("b", shape(1), float32(1)))), "", batches + both("dims: 1")},
 		"an unstated shape is inferred": {g.Model(g.Input("x FP32 [n 3]"), g.Output("y FP32"), g.Node("y = Neg x")), "", batches + both("dims: 3")},
