@@ -31,8 +31,8 @@ const (
 func tendHeap(requestMemory int64) (stop func()) {
 	if requestMemory <= frugalBudget {
 		memory.BeFrugal()
-		shrinkMalloc()
 	}
+	boundMalloc(memory.Frugal())
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return func() {}
 	}

@@ -5,14 +5,14 @@ package main
 #ifdef __GLIBC__
 #include <malloc.h>
 static void trim_malloc(void) { malloc_trim(0); }
-static void shrink_malloc(void) {
-	mallopt(M_MMAP_THRESHOLD, 512 << 10);
-	mallopt(M_TRIM_THRESHOLD, 2 << 20);
-	mallopt(M_ARENA_MAX, 1);
+static void bound_malloc(int frugal) {
+	mallopt(M_MMAP_THRESHOLD, frugal ? 512 << 10 : 32 << 20);
+	mallopt(M_TRIM_THRESHOLD, 1 << 20);
+	if (frugal) mallopt(M_ARENA_MAX, 1);
 }
 #else
 static void trim_malloc(void) {}
-static void shrink_malloc(void) {}
+static void bound_malloc(int frugal) {}
 #endif
 */
 import "C"
@@ -20,6 +20,12 @@ import "C"
 // trimMalloc returns to the system what C libraries have freed.
 func trimMalloc() { C.trim_malloc() }
 
-// shrinkMalloc has large blocks returned as they are freed. By default glibc keeps blocks of up to
-// 32 MiB, in a heap for each thread.
-func shrinkMalloc() { C.shrink_malloc() }
+// boundMalloc limits what stays at the end of each thread's heap, where trimMalloc does not reach and
+// glibc would keep up to 64 MiB. A frugal process also has one heap, and returns large blocks as they are freed.
+func boundMalloc(frugal bool) {
+	if frugal {
+		C.bound_malloc(1)
+	} else {
+		C.bound_malloc(0)
+	}
+}
