@@ -6,7 +6,7 @@ from itertools import count, pairwise
 import numpy as np
 from onnx import TensorProto
 
-from repository import DECOUPLED, config, graph, node, python_model, serialize
+from repository import DECOUPLED, config, graph, node, parameters, python_model, serialize
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }}{% endfor %}"
 GREETING = "Hi, 🐚é!"
@@ -59,7 +59,7 @@ def scores():
     return table
 
 
-def tiny(context=100_000, **parameters):
+def tiny(context=100_000, **settings):
     """A model for onnxruntime-genai whose next token depends only on the last.
 
     After "?" it writes GREETING and ends. Without end, it counts after a digit, writes LONG_WORD
@@ -89,9 +89,8 @@ def tiny(context=100_000, **parameters):
         "1/tokenizer.json": json.dumps(tokenizer()),
         "1/tokenizer_config.json": json.dumps({"chat_template": TEMPLATE}),
     }
-    if parameters:
-        line = 'parameters {{ key: "{}" value {{ string_value: "{}" }} }}\n'
-        files["config.pbtxt"] = "".join(line.format(*item) for item in parameters.items())
+    if settings:
+        files["config.pbtxt"] = parameters(**settings)
     return files
 
 

@@ -14,6 +14,7 @@ from repository import (
     DECOUPLED,
     config,
     ensemble,
+    parameters,
     python_model,
     repeat_int32,
     scale,
@@ -29,10 +30,7 @@ X = {"x": fp32([[1]])}
 
 
 def starter(pid_file, initialize=""):
-    extra = "".join(
-        f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
-        for key, value in {"pid": pid_file, "initialize": initialize}.items()
-    )
+    extra = parameters(pid=pid_file, initialize=initialize)
     return python_model("starter", config({"x": "INT32 [1]"}, {"y": "INT32 [1]"}, extra))
 
 

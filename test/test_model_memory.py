@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from repository import config, graph, node, onnx_model, python_model
+from repository import config, graph, node, onnx_model, parameters, python_model
 from wire import assert_error, int32
 
 MB = 1 << 20
@@ -19,11 +19,7 @@ def weighty(megabytes):
 
 
 def hoarder(pid_file, megabytes):
-    parameters = {"pid": pid_file, "initialize": f"self.hoard = b'x' * {megabytes * MB}"}
-    extra = "".join(
-        f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
-        for key, value in parameters.items()
-    )
+    extra = parameters(pid=pid_file, initialize=f"self.hoard = b'x' * {megabytes * MB}")
     return python_model("starter", config({"x": "INT32 [1]"}, {"y": "INT32 [1]"}, extra))
 
 

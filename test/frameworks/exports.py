@@ -10,13 +10,6 @@ def noise(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def parameters(**values):
-    return "".join(
-        f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
-        for key, value in values.items()
-    )
-
-
 def assert_same(given, expected):
     expected = np.asarray(expected)
     assert given.shape == expected.shape

@@ -12,8 +12,8 @@ import treelite
 import xgboost
 from sklearn.ensemble import RandomForestClassifier
 
-from frameworks.exports import FOUR_AT_ONCE, assert_same, noise, parameters
-from repository import config, instances
+from frameworks.exports import FOUR_AT_ONCE, assert_same, noise
+from repository import config, instances, parameters
 from wire import refused
 
 WHOLE = noise(200, 4)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.jit._script import script
 from torch.jit._trace import trace
 
-from frameworks.exports import FOUR_AT_ONCE, assert_same, noise, parameters
-from repository import config, instances
+from frameworks.exports import FOUR_AT_ONCE, assert_same, noise
+from repository import config, instances, parameters
 from wire import DTYPES, int64, refused, strings
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

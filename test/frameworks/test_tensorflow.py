@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from frameworks.exports import FOUR_AT_ONCE, assert_same, noise, parameters
-from repository import config
+from frameworks.exports import FOUR_AT_ONCE, assert_same, noise
+from repository import config, parameters
 from wire import int32, refused, strings
 
 A = noise(4, 3)
